@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.25)
+project(linocut VERSION 0.1.0 LANGUAGES CXX)
+
+include(CheckLanguage)
+include(GNUInstallDirs)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  set(has_nvcc ON)
+endif()
+option(LINOCUT_CUDA "Build the CUDA back end" ${has_nvcc})
+option(LINOCUT_CPU "Build the CPU back end" ON)
+option(LINOCUT_TESTS "Build the tests and kernel benchmarks" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+
+# The build tree has the installed layout, so both find the back ends by one relative path.
+set(LINOCUT_MODULE_DIR ${CMAKE_INSTALL_LIBDIR}/linocut)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${LINOCUT_MODULE_DIR})
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../${LINOCUT_MODULE_DIR}")
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+# Each layer is a library that links only the layers below it.
+foreach(layer core ops hub tokenizer sampling image)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+  add_subdirectory(src/${layer})
+  endif()
+endforeach()
+
+if(LINOCUT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

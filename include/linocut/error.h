@@ -1,0 +1,19 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace linocut {
+
+// Bad input or a failed check. The message names the file, the cause and the remedy.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The observer asked to stop. Nothing partial is left behind.
+class Cancelled : public std::runtime_error {
+ public:
+  Cancelled() : std::runtime_error("cancelled") {}
+};
+
+}  // namespace linocut

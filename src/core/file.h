@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace linocut {
+
+namespace fs = std::filesystem;
+
+// An open file with positioned reads and writes, which any number of threads may share.
+class File {
+ public:
+  static File open(const fs::path& path);
+  // Errors name `shown_as`, the path that the user knows.
+  static File create(const fs::path& path, const fs::path& shown_as);
+
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  const fs::path& path() const { return path_; }
+  int64_t size() const;
+  void read(int64_t offset, std::span<std::byte> into) const;
+  void write(int64_t offset, std::span<const std::byte> bytes) const;
+  // Claims the disk space now, so that a full disk is reported before the work is done.
+  void reserve(int64_t bytes) const;
+  // Returns once the data is on disk: some file systems report a full disk only here.
+  void sync() const;
+
+ private:
+  File(int descriptor, fs::path path) : descriptor_(descriptor), path_(std::move(path)) {}
+
+  int descriptor_;
+  fs::path path_;
+};
+
+// A file or folder built under a hidden name beside its target, and removed unless committed.
+class StagedPath {
+ public:
+  explicit StagedPath(fs::path target);
+  StagedPath(const StagedPath&) = delete;
+  StagedPath& operator=(const StagedPath&) = delete;
+  ~StagedPath();
+
+  const fs::path& path() const { return staged_; }
+  // Replaces whatever stands at the target.
+  void commit();
+
+ private:
+  fs::path target_;
+  fs::path staged_;
+};
+
+std::string read_file(const fs::path& path, int64_t max_bytes = int64_t{256} << 20);
+
+// The file appears whole or not at all. Missing parent folders are made.
+void write_file(const fs::path& path, std::string_view bytes);
+
+}  // namespace linocut

@@ -1,0 +1,40 @@
+#include "core/json.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+
+namespace linocut {
+namespace {
+
+// Copying, comparing and printing JSON all recurse, so hostile nesting would overflow the stack.
+constexpr int kMaxDepth = 64;
+
+bool is_nested_too_deeply(const Json& value, int depth = 0) {
+  if (!value.is_structured()) return false;
+  return depth == kMaxDepth || std::any_of(value.begin(), value.end(), [&](const Json& child) {
+           return is_nested_too_deeply(child, depth + 1);
+         });
+}
+
+}  // namespace
+
+Json parse_json_object(std::string_view text, std::string_view origin) {
+  Json value;
+  try {
+    value = Json::parse(text);
+  } catch (const Json::exception& error) {
+    fail("{}: is not valid JSON ({:.200}). Repair it, or download it again.", origin, error.what());
+  }
+  if (!value.is_object() || is_nested_too_deeply(value)) {
+    fail("{}: must be a JSON object of at most {} levels. Check that it is the right file.", origin,
+         kMaxDepth);
+  }
+  return value;
+}
+
+Json read_json_object(const fs::path& path) {
+  return parse_json_object(read_file(path), path.string());
+}
+
+}  // namespace linocut

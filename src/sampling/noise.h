@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace linocut {
+
+// torch.randn(count, generator=torch.Generator("cpu").manual_seed(seed)), for 16 values or more.
+std::vector<float> torch_cpu_noise(uint64_t seed, int64_t count);
+
+// The same for a CUDA generator. PyTorch's result depends on how many threads the card holds at
+// once: its multiprocessors times the threads of each.
+std::vector<float> torch_cuda_noise(uint64_t seed, int64_t count, int64_t resident_threads);
+
+}  // namespace linocut
