@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace linocut {
+
+// The length of the longest prefix that is valid UTF-8.
+size_t valid_utf8_length(std::string_view text);
+
+std::string to_utf8(int32_t code_point);
+
+// `text` must be valid UTF-8.
+std::string to_nfc(std::string_view text);
+
+}  // namespace linocut
