@@ -35,7 +35,9 @@ inline float sine(float angle, float phase) {
   // Small multiples of the high part are exact, so the reduction loses nothing.
   constexpr float kPiHigh = 3.140625f;
   constexpr float kPiLow = std::numbers::pi - kPiHigh;
-  const auto half_turns = static_cast<int32_t>(angle * std::numbers::inv_pi_v<float> + phase + .5f);
+  const auto quarter_turns =
+      static_cast<int32_t>(2 * (angle * std::numbers::inv_pi_v<float> + phase));
+  const int32_t half_turns = (quarter_turns + 1) >> 1;
   const float x = angle - (half_turns - phase) * kPiHigh - (half_turns - phase) * kPiLow;
   float series = 1;
   for (int n = 12; n > 0; n -= 2) series = 1 - series * (x * x * (1.f / (n * (n + 1))));

@@ -19,7 +19,7 @@ constexpr int kMaxDepth = 16;
   fail("{}: {}. Download the file again.", file, cause);
 }
 
-// Parses while `keep` takes the large tables out: a JSON tree of them would double the load time.
+// Parses while `keep` takes the large tables out: a JSON tree of them is slow to build.
 template <typename Keep>
 Json parse_filtered(const std::string& file, Keep keep) {
   try {
@@ -98,6 +98,7 @@ void read_vocab_json(TokenizerDefinition& definition) {
     if (event == Event::object_start || event == Event::object_end) return true;
     fail_as_damaged(definition.vocabulary_file, "is not a JSON object");
   });
+  if (definition.vocabulary.empty()) fail_as_damaged(definition.vocabulary_file, "has no tokens");
 }
 
 void read_merges_txt(TokenizerDefinition& definition) {

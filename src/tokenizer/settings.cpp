@@ -43,7 +43,8 @@ struct Setting {
   }
 
   std::string text() const {
-    if (!value.is_string() || value == "") refuse("a string that is not empty");
+    if (!value.is_string() || value.get<std::string>().empty())
+      refuse("a string that is not empty");
     return value;
   }
 
