@@ -11,6 +11,14 @@ option(LINOCUT_CUDA "Build the CUDA back end" ${has_nvcc})
 option(LINOCUT_CPU "Build the CPU back end" ON)
 option(LINOCUT_TESTS "Build the tests and kernel benchmarks" OFF)
 
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "")
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -25,17 +33,28 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${LINOCUT_MODULE_DIR})
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../${LINOCUT_MODULE_DIR}")
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 
-find_package(fmt REQUIRED)
+find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # Each layer is a library that links only the layers below it.
-foreach(layer core ops hub tokenizer sampling image)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+foreach(layer core ops hub checkpoint tokenizer models sampling image engine)
   add_subdirectory(src/${layer})
-  endif()
 endforeach()
+add_subdirectory(apps/cli)
+
+# Back ends are modules, so the program starts where their libraries or drivers are missing.
+if(LINOCUT_CPU)
+  add_subdirectory(src/backends/cpu)
+endif()
+if(LINOCUT_CUDA)
+  enable_language(CUDA)
+  # Debian 12's CMake does not know that nvcc has C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  add_subdirectory(src/backends/cuda)
+endif()
 
 if(LINOCUT_TESTS)
   enable_testing()

@@ -2,11 +2,16 @@ find_package(GTest REQUIRED)
 
 # Programs through which the Python tests reach one layer, to hold it to its oracle.
 function(linocut_test_tool name)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tools/${name}.cpp)
   add_executable(linocut_test_${name} tools/${name}.cpp)
   target_link_libraries(linocut_test_${name} PRIVATE ${ARGN})
-  endif()
 endfunction()
 linocut_test_tool(hub linocut_hub)
 linocut_test_tool(tokenize linocut_tokenizer)
 linocut_test_tool(noise linocut_sampling)
+linocut_test_tool(stages linocut_engine)
+
+add_executable(linocut_unit_tests
+  ops/attention_cases.cpp ops/ops_test.cpp ops/product_cases.cpp ops/row_cases.cpp ops/rig.cpp
+  unit/arena_test.cpp unit/elements_test.cpp unit/safetensors_test.cpp)
+target_link_libraries(linocut_unit_tests PRIVATE linocut_checkpoint GTest::gtest_main)
+add_test(NAME unit COMMAND linocut_unit_tests)

@@ -1,5 +1,6 @@
 """Finds and runs the built programs. LINOCUT_BUILD names the build tree."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -11,3 +12,20 @@ BUILD = Path(os.environ.get("LINOCUT_BUILD", ROOT / "build")).resolve()
 def run(program, *arguments, **options):
     command = [BUILD / "bin" / program, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, **{"text": True, "timeout": 600, **options})
+
+
+def linocut(*arguments, **options):
+    """Runs a command that must succeed, and returns its JSON."""
+    result = run("linocut", *arguments, "--json", **options)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def assert_refused(arguments, *words, **options):
+    """The command must fail with status 1 and one message that holds all the words."""
+    result = run("linocut", *arguments, **options)
+    assert result.returncode == 1, result.stderr
+    (message,) = [line for line in result.stderr.splitlines() if line.startswith("linocut: ")]
+    assert result.stderr.endswith(message + "\n") and result.stdout == ""
+    for word in words:
+        assert str(word) in message

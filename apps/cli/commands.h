@@ -1,0 +1,24 @@
+#pragma once
+
+#include "linocut/benchmark.h"
+#include "report.h"
+#include "terminal.h"
+
+namespace linocut::cli {
+
+struct Arguments {
+  PipelineOptions pipeline;
+  Request request;
+  std::optional<uint64_t> seed;
+  int count = 1;
+  std::string output;
+  bool force = false;
+  BenchmarkOptions benchmark;
+};
+
+Report run_generate(const Arguments& arguments, Terminal& terminal);
+Report run_quantize(const Arguments& arguments, Terminal& terminal);
+Report run_inspect(const Arguments& arguments, Terminal& terminal);
+Report run_bench(const Arguments& arguments, Terminal& terminal);
+
+}  // namespace linocut::cli

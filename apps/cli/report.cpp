@@ -1,0 +1,91 @@
+#include "report.h"
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+
+namespace linocut::cli {
+namespace {
+
+Fields or_null(const std::string& text) { return text.empty() ? Fields() : Fields(text); }
+
+std::string list_types(const ComponentInfo& component) {
+  std::vector<std::string> counts;
+  for (const auto& [type, count] : component.stored_types) {
+    counts.push_back(fmt::format("{} {}", count, type));
+  }
+  return fmt::format("{}", fmt::join(counts, ", "));
+}
+
+}  // namespace
+
+double gigabytes(int64_t bytes) { return std::round(bytes / 1e6) / 1e3; }
+
+Fields timing_fields(const Timings& timings) {
+  return {{"encode_s", timings.encode_s},
+          {"step_s", timings.step_s},
+          {"decode_s", timings.decode_s},
+          {"image_s", timings.image_s}};
+}
+
+Fields run_fields(const ModelInfo& model, const Settings& settings, const Usage& usage) {
+  Fields precision;
+  int64_t weights = 0;
+  for (const ComponentInfo& component : model.components) {
+    precision[component.name] = component.precision;
+    weights += component.resident_bytes;
+  }
+  return {{"variant", or_null(model.variant)},
+          {"precision", precision},
+          {"device", usage.device},
+          {"card", usage.device_name},
+          {"width", settings.width},
+          {"height", settings.height},
+          {"steps", settings.steps},
+          {"cfg", settings.cfg},
+          {"load_s", usage.load_s},
+          {"weights_gb", gigabytes(weights)},
+          {"idle_gb", gigabytes(usage.idle_bytes)},
+          {"load_peak_gb", gigabytes(usage.load_peak_bytes)},
+          {"peak_gb", gigabytes(usage.peak_bytes)}};
+}
+
+std::string describe(const ModelInfo& model, const Settings& settings) {
+  return fmt::format("{}, {}x{}, {} steps, cfg {}", model.variant.empty() ? model.family : model.variant,
+                     settings.width, settings.height, settings.steps, settings.cfg);
+}
+
+Report model_report(const ModelInfo& model) {
+  Report report{{{"family", or_null(model.family)},
+                 {"variant", or_null(model.variant)},
+                 {"format_version", model.format_version > 0 ? Fields(model.format_version) : Fields()}}};
+  const bool whole = !model.family.empty();
+  if (whole) {
+    report.text = fmt::format(
+        "{}, variant {}, {}\n", model.family, model.variant.empty() ? "unknown" : model.variant,
+        model.format_version > 0 ? fmt::format("linocut format {}", model.format_version)
+                                 : "diffusers folder");
+  }
+  int64_t weights = 0;
+  for (const ComponentInfo& component : model.components) {
+    Fields& fields = report.fields["components"][component.name];
+    fields = {{"parameters", component.parameters}, {"stored_types", component.stored_types}};
+    report.text += fmt::format("  {:<13} {:8.1f} M parameters", component.name, component.parameters / 1e6);
+    if (whole) {
+      fields.update({{"precision", component.precision},
+                     {"quantized_layers", component.quantized_layers},
+                     {"resident_bytes", component.resident_bytes}});
+      report.text += fmt::format(", {:6.3f} GB in {:<4}", gigabytes(component.resident_bytes), component.precision);
+    }
+    report.text += fmt::format("  (tensors: {})\n", list_types(component));
+    weights += component.resident_bytes;
+  }
+  if (whole) {
+    report.fields.update({{"weights_gb", gigabytes(weights)}, {"working_gb", gigabytes(model.working_bytes)}});
+    report.text += fmt::format("Memory: {0:.2f} GB of weights, and {1:.2f} GB more for a {2}x{2} image\n",
+                               gigabytes(weights), gigabytes(model.working_bytes), model.side);
+  }
+  return report;
+}
+
+}  // namespace linocut::cli

@@ -1,0 +1,62 @@
+#include "terminal.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+namespace linocut::cli {
+namespace {
+
+constexpr int kBarWidth = 30;
+constexpr const char* kClearLine = "\r\033[K";
+
+std::atomic<int> received_signal = 0;
+
+}  // namespace
+
+Terminal::Terminal() : interactive_(isatty(STDERR_FILENO) != 0) {
+  struct sigaction action {};
+  action.sa_handler = [](int signal) { received_signal = signal; };
+  action.sa_flags = SA_RESETHAND;  // so a second Ctrl-C stops at once
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  // Past a file size limit, a write should fail like any other, not kill the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+int Terminal::stop_signal() { return received_signal; }
+
+void Terminal::progress(std::string_view stage, int64_t done, int64_t total) {
+  const bool fresh = stage != stage_ || done == 0;
+  if (fresh) {
+    stage_ = stage;
+    stage_watch_.lap();
+  }
+  // A log gets a line now and then, where a terminal gets a moving bar.
+  const bool due = interactive_ ? fresh || since_drawn_.seconds() > 0.05 : since_drawn_.seconds() > 5;
+  if (!due && !(interactive_ && done == total)) return;
+  since_drawn_.lap();
+  if (interactive_ && done == total) return fmt::print(stderr, "{}", kClearLine);
+
+  const double share = total > 0 ? static_cast<double>(done) / total : 0;
+  std::string line = fmt::format("{:<12} [{:<{}}] {:3.0f}%", stage,
+                                 std::string(std::min(share, 1.0) * kBarWidth, '='), kBarWidth, 100 * share);
+  if (done > 0 && stage_watch_.seconds() > 1) {
+    line += fmt::format(", {:.0f} s left", stage_watch_.seconds() * (1 / share - 1));
+  }
+  fmt::print(stderr, "{}{}{}", interactive_ ? kClearLine : "", line, interactive_ ? "" : "\n");
+}
+
+void Terminal::notice(std::string_view message) {
+  if (message == last_notice_) return;  // as for each image of a series
+  last_notice_ = message;
+  print(fmt::format("note: {}", message));
+}
+
+void Terminal::print(std::string_view line) {
+  fmt::print(stderr, "{}{}\n", interactive_ ? kClearLine : "", line);
+}
+
+}  // namespace linocut::cli

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "linocut/image.h"
+#include "linocut/model.h"
+
+namespace linocut {
+
+struct PipelineOptions {
+  ModelSource source;
+  Scheme quantize = Scheme::kNone;  // while loading
+  std::string device = "auto";      // or "cpu", "cuda" or "cuda:N"
+};
+
+// Which of PyTorch's generators the seed is for.
+enum class Rng : uint8_t { kCpu, kCuda };
+
+// What is left empty comes from the model's variant.
+struct Request {
+  std::string prompt;
+  std::string negative_prompt;
+  std::optional<int> width;
+  std::optional<int> height;
+  std::optional<int> steps;
+  std::optional<float> cfg;  // the usual guidance scale: 1 is off
+  uint64_t seed = 0;
+  Rng rng = Rng::kCpu;
+};
+
+struct Settings {
+  int width = 0;
+  int height = 0;
+  int steps = 0;
+  float cfg = 1;
+
+  bool guided() const { return cfg > 1; }
+};
+
+struct Timings {
+  double encode_s = 0;
+  double step_s = 0;  // one forward pass, with its share of the work done once an image
+  double decode_s = 0;
+  double image_s = 0;  // from token ids to pixels on the host
+};
+
+struct Result {
+  Image image;
+  Timings timings;
+};
+
+// On a card, peaks are of the whole card, other programs included. On the CPU they are the
+// process's resident memory.
+struct Usage {
+  std::string device;
+  std::string device_name;
+  double load_s = 0;
+  int64_t idle_bytes = 0;  // before any weights
+  int64_t load_peak_bytes = 0;
+  int64_t peak_bytes = 0;
+};
+
+class Engine;
+
+// Turns prompts into images, for one thread at a time. Construction reads the configs. The weights
+// load in the first generate(), once that request is known to be valid and to fit.
+class Pipeline {
+ public:
+  // The observer must outlive the pipeline.
+  Pipeline(const PipelineOptions& options, Observer& observer);
+  ~Pipeline();
+
+  // Fills in the defaults, or refuses the request.
+  Settings settle(const Request& request) const;
+  Result generate(const Request& request);
+
+  // Components and usage are known after the first generate().
+  ModelInfo info() const;
+  Usage usage() const;
+
+ private:
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace linocut

@@ -1,0 +1,125 @@
+#include "ops/backend.h"
+
+#include <algorithm>
+
+#include "backends/cuda/kernels.h"
+#include "backends/cuda/transfers.h"
+#include "core/fail.h"
+
+namespace linocut::cuda {
+namespace {
+
+int attribute(cudaDeviceAttr which, int index) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, index), "query the card");
+  return value;
+}
+
+DeviceInfo select_card(int index) {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) {
+    fail("no CUDA card is usable: {}. Install NVIDIA's driver for CUDA {}, or use --device cpu.",
+         cudaGetErrorString(status), CUDART_VERSION / 1000);
+  }
+  if (index >= count) fail("there is no cuda:{}. The last card is cuda:{}.", index, count - 1);
+  cudaDeviceProp card{};
+  check(cudaGetDeviceProperties(&card, index), "query the card");
+  if (card.major != 9) {
+    fail("{} has compute capability {}.{}, and the CUDA back end needs 9.0 (H100, H200). Choose "
+         "another card, or use --device cpu.",
+         card.name, card.major, card.minor);
+  }
+  check(cudaSetDevice(index), "start on the card");
+  return {fmt::format("cuda:{}", index), card.name,
+          int64_t{card.multiProcessorCount} * card.maxThreadsPerMultiProcessor};
+}
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int index)
+      : index_(index), info_(select_card(index)), transfers_(stream_.get()) {
+    workspace_ = allocate(Device::kWorkspaceBytes);
+    device_ = {stream_.get(), attribute(cudaDevAttrMultiProcessorCount, index), workspace_.get()};
+  }
+
+  DeviceInfo info() const override { return info_; }
+
+  int64_t free_bytes() const override {
+    make_current();
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "measure the card's memory");
+    peak_bytes_ = std::max<int64_t>(peak_bytes_, total - free);
+    return free;
+  }
+
+  // Use of the whole card, sampled after each allocation and now, so it includes the CUDA context.
+  int64_t peak_bytes() const override {
+    free_bytes();
+    return peak_bytes_;
+  }
+
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override {
+    make_current();
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, bytes), "allocate memory on the card");
+    std::shared_ptr<std::byte> owner(static_cast<std::byte*>(memory), cudaFree);
+    free_bytes();
+    return owner;
+  }
+
+  void upload(const Tensor& to, const HostAccess& fill) override {
+    make_current();
+    transfers_.upload(to, fill);
+  }
+
+  void download(const Tensor& from, const HostAccess& read) override {
+    make_current();
+    transfers_.download(from, read);
+  }
+
+  void run(const Op& op) override {
+    make_current();
+    std::visit([&](const auto& chosen) { cuda::run(device_, chosen); }, op);
+  }
+
+  void synchronize() override { check(cudaStreamSynchronize(stream_.get()), "finish its work"); }
+
+  void stamp() override {
+    stamps_.push_back(make_event(cudaEventDefault));
+    check(cudaEventRecord(stamps_.back().get(), stream_.get()), "record an event");
+  }
+
+  std::vector<double> take_stamps() override {
+    synchronize();
+    std::vector<double> seconds;
+    for (const Event& event : stamps_) {
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, stamps_[0].get(), event.get()), "time an event");
+      seconds.push_back(milliseconds / 1e3);
+    }
+    stamps_.clear();
+    return seconds;
+  }
+
+ private:
+  // CUDA's current card is a property of the calling thread.
+  void make_current() const { check(cudaSetDevice(index_), "select the card"); }
+
+  int index_;
+  DeviceInfo info_;
+  Stream stream_ = make_stream();
+  Transfers transfers_;
+  mutable int64_t peak_bytes_ = 0;
+  std::shared_ptr<std::byte> workspace_;
+  Device device_;
+  std::vector<Event> stamps_;
+};
+
+}  // namespace
+}  // namespace linocut::cuda
+
+linocut::Backend* linocut_create_backend(int device_index) {
+  return new linocut::cuda::CudaBackend(device_index);
+}

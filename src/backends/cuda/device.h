@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <cstdlib>
+
+namespace linocut::cuda {
+
+// Throws if a CUDA call failed while trying to do `action`.
+void check(cudaError_t status, const char* action);
+
+// Where kernels run.
+struct Device {
+  static constexpr int64_t kWorkspaceBytes = 9 << 20;
+
+  cudaStream_t stream = nullptr;
+  int multiprocessors = 0;
+  void* workspace = nullptr;  // scratch that lasts for one operation
+};
+
+inline int tune(const char* name, int fallback) {  // TUNING
+  const char* value = std::getenv(name);
+  return value ? std::atoi(value) : fallback;
+}
+
+}  // namespace linocut::cuda

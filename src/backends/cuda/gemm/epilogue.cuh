@@ -1,0 +1,66 @@
+#pragma once
+
+#include "backends/cuda/gemm/plan.h"
+#include "backends/cuda/sm90/mma.cuh"
+
+// Steps that epilogues share. An epilogue does all its loads before its first store, which leaves
+// the compiler free to overlap them.
+namespace linocut::cuda::gemm {
+
+// One thread's sums in one tile.
+template <int kFragments, int kCols>
+struct Sums {
+  static constexpr int kRows = 2 * kFragments;
+  static constexpr int kPairs = kCols / 8;
+
+  Fragment<kCols> (&fragments)[kFragments];
+  const Schedule& schedule;
+  const Tile& tile;
+
+  __device__ float& at(int row, int pair, int side) const {
+    return fragments[row / 2].at(row % 2, pair, side);
+  }
+
+  // -1 outside the result.
+  __device__ int output_row(int row) const {
+    return schedule.output_row(tile, row / 2 * kMmaRows + Fragment<kCols>::row(row % 2));
+  }
+
+  // Columns past the end get some other column's values, and are never stored.
+  __device__ float2 column_pair(const float* values, int pair) const {
+    const int col = min(tile.col + Fragment<kCols>::col(pair), (schedule.outputs - 1) & ~1);
+    return *reinterpret_cast<const float2*>(values + col);
+  }
+
+  // Applies the scales of FP8 operands. In a gated tile, the second half is the `up` projection.
+  template <bool kGated = false>
+  __device__ void dequantize(const float* row_scales, const float* col_scales) const {
+    if (row_scales == nullptr) return;
+    constexpr int kPairsPerPart = kGated ? kPairs / 2 : kPairs;
+    float by_row[kRows];
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) by_row[row] = row_scales[max(output_row(row), 0)];
+#pragma unroll
+    for (int pair = 0; pair < kPairs; ++pair) {
+      const float2 by_col =
+          column_pair(col_scales + pair / kPairsPerPart * schedule.outputs, pair % kPairsPerPart);
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        at(row, pair, 0) *= by_row[row] * by_col.x;
+        at(row, pair, 1) *= by_row[row] * by_col.y;
+      }
+    }
+  }
+
+  template <int kWidth = kCols>
+  __device__ void store(const Tensor& out) const {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const int to = output_row(row);
+      store_bf16<kWidth>(fragments[row / 2], row % 2, out.row<uint16_t>(to) + tile.col,
+                         to < 0 ? 0 : schedule.outputs - tile.col);
+    }
+  }
+};
+
+}  // namespace linocut::cuda::gemm

@@ -1,0 +1,42 @@
+// The gate and up projections as one product. A tile holds the same columns of both.
+#include "backends/cuda/gemm/epilogue.cuh"
+#include "backends/cuda/gemm/kernel.cuh"
+#include "backends/cuda/kernels.h"
+
+namespace linocut::cuda {
+namespace gemm {
+namespace {
+
+struct GatedEpilogue {
+  static constexpr bool kGated = true;
+
+  op::GatedLinear op;
+
+  template <int kFragments, int kCols>
+  __device__ void finish(Fragment<kCols> (&fragments)[kFragments], const Schedule& schedule,
+                         const Tile& tile) const {
+    const Sums<kFragments, kCols> sums{fragments, schedule, tile};
+    sums.template dequantize<kGated>(op.x.scales, op.weight.scales);
+#pragma unroll
+    for (auto& fragment : fragments) {
+#pragma unroll
+      for (int i = 0; i < kCols / 4; ++i) {
+        fragment.values[i] = silu(fragment.values[i]) * fragment.values[i + kCols / 4];
+      }
+    }
+    sums.template store<kCols / 2>(op.out);
+  }
+};
+
+}  // namespace
+}  // namespace gemm
+
+void run(const Device& device, const op::GatedLinear& op) {
+  using gemm::Shape;
+  gemm::Problem problem = gemm::matrix_problem(op.x, op.weight, op.out);
+  problem.gated = true;
+  gemm::run<Shape<192, 128>, Shape<128, 192>, Shape<128, 128>, Shape<64, 192>, Shape<64, 64>>(
+      device, problem, gemm::GatedEpilogue{op});
+}
+
+}  // namespace linocut::cuda

@@ -1,0 +1,96 @@
+#include "backends/cuda/gemm/plan.h"
+
+#include <algorithm>
+
+namespace linocut::cuda::gemm {
+namespace {
+
+constexpr int kImagePatchShift = 4;
+constexpr int kMatrixPatchShift = 30;
+
+Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared) {
+  const bool image = problem.taps_per_side > 1;
+  Schedule schedule{
+      .grid = problem.grid,
+      .outputs = problem.outputs,
+      .taps_per_side = problem.taps_per_side,
+      .phases_per_side = problem.phases_per_side,
+      .steps_per_tap =
+          static_cast<int>(ceil_div(problem.x.cols * size_of(problem.x.type), kTileRowBytes)),
+      .shared = shared,
+      .patch = image ? Grid{1 << kImagePatchShift, shape.rows >> kImagePatchShift}
+                     : Grid{shape.rows, 1},
+      .patch_shift = image ? kImagePatchShift : kMatrixPatchShift,
+      .tile_outputs = problem.gated ? shape.cols / 2 : shape.cols};
+  schedule.patches_across = ceil_div(problem.grid.width, schedule.patch.width);
+  const int down = schedule.patches_across * ceil_div(problem.grid.height, schedule.patch.height);
+  const int across = ceil_div(problem.outputs, schedule.tile_outputs);
+  schedule.units_down = ceil_div(down, shared == Shared::kWeights ? 2 : 1);
+  schedule.units_across = ceil_div(across, shared == Shared::kInputs ? 2 : 1);
+  const int band_rows = tune("T_BAND", 2304);
+  const int bands = ceil_div(int64_t{down} * shape.rows, band_rows);
+  schedule.band = ceil_div(schedule.units_down, bands);
+  return schedule;
+}
+
+int units_at_once(const Device& device, const Schedule& schedule) {
+  return device.multiprocessors / (schedule.paired() ? 2 : 1);
+}
+
+// Clock cycles for one step of depth, over all waves. A step waits for the slower of the tensor
+// cores and the L2 cache. A small share of the faster one is added, for the power that it draws.
+double estimate(const Device& device, const Schedule& schedule, TileShape shape) {
+  constexpr double kSumsPerCycle = 32;
+  constexpr double kBytesPerCycle = 44;
+  constexpr double kPairCycles = 16;
+  const double inputs = std::min<int64_t>(shape.rows, schedule.grid.cells());
+  const double loaded = inputs / (schedule.shared == Shared::kInputs ? 2 : 1) +
+                        shape.cols / (schedule.shared == Shared::kWeights ? 2.0 : 1.0);
+  const double load = loaded * kTileRowBytes / kBytesPerCycle;
+  const double multiply = shape.rows * shape.cols / kSumsPerCycle;
+  const double step = std::max(load, multiply) + 0.2 * std::min(load, multiply) +
+                      (schedule.paired() ? kPairCycles : 0);
+  return step * ceil_div(schedule.units(), units_at_once(device, schedule));
+}
+
+CUtensorMap map_inputs(const Tensor& x, const Schedule& schedule) {
+  Grid box = schedule.patch;
+  if (schedule.shared == Shared::kInputs) (box.height > 1 ? box.height : box.width) /= 2;
+  return make_tensor_map(x, {x.cols, schedule.grid.width, schedule.grid.height},
+                         {x.row_bytes, x.row_bytes * schedule.grid.width}, {box.width, box.height});
+}
+
+CUtensorMap map_weights(const Problem& problem, const Plan& plan) {
+  const Tensor& weight = problem.weight;
+  const int taps = problem.taps_per_side * problem.taps_per_side;
+  const int64_t tap_bytes = taps > 1 ? weight.cols / taps * size_of(weight.type) : weight.row_bytes;
+  const bool halves = problem.gated || plan.schedule.shared == Shared::kWeights;
+  return make_tensor_map(weight, {problem.x.cols, taps, weight.rows}, {tap_bytes, weight.row_bytes},
+                         {1, plan.shape.cols / (halves ? 2 : 1)});
+}
+
+}  // namespace
+
+Plan make_plan(const Device& device, const Problem& problem, std::span<const TileShape> shapes) {
+  Plan plan{};
+  double best = 0;
+  for (const TileShape shape : shapes) {
+    for (const Shared shared : {Shared::kNothing, Shared::kInputs, Shared::kWeights}) {
+      const Schedule schedule = make_schedule(problem, shape, shared);
+      double cycles = estimate(device, schedule, shape);
+      if (tune("T_TILE", 0) == shape.rows * 1000 + shape.cols) cycles *= 1e-3;  // TUNING
+      if (tune("T_SHARED", -1) == static_cast<int>(shared)) cycles *= 1e-3;     // TUNING
+      if (best != 0 && cycles >= best) continue;
+      best = cycles;
+      plan.schedule = schedule;
+      plan.shape = shape;
+    }
+  }
+  plan.inputs = map_inputs(problem.x, plan.schedule);
+  plan.weights = map_weights(problem, plan);
+  plan.blocks = std::min(plan.schedule.units(), units_at_once(device, plan.schedule)) *
+                (plan.schedule.paired() ? 2 : 1);
+  return plan;
+}
+
+}  // namespace linocut::cuda::gemm

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "backends/cuda/device.h"
+
+namespace linocut::cuda {
+
+struct LaunchShape {
+  int64_t blocks = 1;
+  int threads = 256;
+  int shared_bytes = 0;
+  int cluster = 1;
+};
+
+// A kernel may start while the one before it drains, so each calls follow_previous_kernel() before
+// it touches global memory. For the same reason none reads through the non-coherent path, since the
+// compiler is free to move such loads above that call.
+template <typename... Parameters, typename... Arguments>
+void launch(const Device& device, void (*kernel)(Parameters...), const LaunchShape& shape,
+            const Arguments&... arguments) {
+  if (shape.shared_bytes > 0) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               shape.shared_bytes),
+          "give a kernel its shared memory");
+  }
+  cudaLaunchAttribute attributes[2] = {};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = tune("T_PDL", 1);
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+  const cudaLaunchConfig_t config{.gridDim = dim3(shape.blocks),
+                                  .blockDim = dim3(shape.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
+                                  .stream = device.stream,
+                                  .attrs = attributes,
+                                  .numAttrs = shape.cluster > 1 ? 2U : 1U};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+}
+
+__device__ __forceinline__ void follow_previous_kernel() {
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+}
+
+}  // namespace linocut::cuda

@@ -1,0 +1,128 @@
+#pragma once
+
+#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED  // TUNING
+#include <cutlass/numeric_types.h>
+
+#include <cute/arch/mma_sm90.hpp>
+#include <cute/arch/util.hpp>
+#include <cute/layout.hpp>
+#include <utility>
+
+#include "backends/cuda/sm90/tensor_map.h"
+#include "backends/cuda/vectors.cuh"
+
+// Warpgroup matrix instructions, and the registers that they fill.
+namespace linocut::cuda {
+
+namespace gmma = cute::SM90::GMMA;
+
+using Bf16 = cutlass::bfloat16_t;
+using Fp8 = cutlass::float_e4m3_t;
+
+constexpr int kMmaRows = 64;
+constexpr int kMmaDepthBytes = 32;
+
+// One thread's share of 64 rows by kCols columns: two rows, eight apart, and in each a pair of
+// neighbouring columns out of every eight. Four neighbouring threads, a quad, hold whole rows.
+template <int kCols>
+struct Fragment {
+  static constexpr int kPairs = kCols / 8;
+
+  float values[kCols / 2];
+
+  static __device__ int row(int half) {
+    return threadIdx.x % 128 / 32 * 16 + half * 8 + threadIdx.x % 32 / 4;
+  }
+  static __device__ int col(int pair) { return pair * 8 + threadIdx.x % 4 * 2; }
+
+  __device__ float& at(int half, int pair, int side) { return values[pair * 4 + half * 2 + side]; }
+
+  // Keeps the compiler from moving work on these registers across an asynchronous product.
+  __device__ void fence() {
+#pragma unroll
+    for (float& value : values) cute::warpgroup_fence_operand(value);
+  }
+};
+
+// A swizzled tile in shared memory, as an operand.
+class Operand {
+ public:
+  // `transposed_stride` is the distance between runs of 64 columns, where the depth runs down the
+  // tile's rows instead of along them.
+  __device__ explicit Operand(const void* tile, int transposed_stride = 16) {
+    cute::GmmaDescriptor descriptor;
+    descriptor.bitfield.layout_type_ = static_cast<uint8_t>(gmma::LayoutType::B128);
+    descriptor.bitfield.leading_byte_offset_ = transposed_stride / 16;
+    descriptor.bitfield.stride_byte_offset_ = 8 * kTileRowBytes / 16;
+    low_ = descriptor.reg32_[0] + (cute::cast_smem_ptr_to_uint(tile) & 0x3FFFF) / 16;
+    high_ = descriptor.reg32_[1];
+  }
+
+  __device__ uint64_t at(int byte_offset) const {
+    return uint64_t{high_} << 32 | (low_ + byte_offset / 16);
+  }
+
+ private:
+  uint32_t low_, high_;
+};
+
+template <typename Instruction, size_t... kIndices, typename... Inputs>
+__device__ __forceinline__ void issue(std::index_sequence<kIndices...>, float* sums, bool accumulate,
+                                      Inputs... inputs) {
+  Instruction::fma(inputs..., sums[kIndices]..., gmma::ScaleOut(accumulate));
+}
+
+// sums (+)= a b^T, both from shared memory
+template <typename Element, int kCols>
+__device__ __forceinline__ void mma(Fragment<kCols>& sums, uint64_t a, uint64_t b,
+                                    bool accumulate = true) {
+  using Shape = cute::Shape<cute::_64, cute::Int<kCols>, cute::_32>;
+  using Instruction = decltype(gmma::ss_op_selector<Element, Element, float, Shape>());
+  issue<Instruction>(std::make_index_sequence<kCols / 2>(), sums.values, accumulate, a, b);
+}
+
+// sums += a b, with `a` in four registers of BF16 pairs and `b` a transposed operand
+template <int kCols>
+__device__ __forceinline__ void mma_from_registers(Fragment<kCols>& sums, const uint32_t* a,
+                                                   uint64_t b) {
+  using gmma::Major;
+  using Shape = cute::Shape<cute::_64, cute::Int<kCols>, cute::_16>;
+  using Instruction =
+      decltype(gmma::rs_op_selector<Bf16, Bf16, float, Shape, Major::K, Major::MN>());
+  issue<Instruction>(std::make_index_sequence<kCols / 2>(), sums.values, true, a[0], a[1], a[2],
+                     a[3], b);
+}
+
+// Turns each thread's four pairs, eight columns apart, into eight columns in a row, and back.
+__device__ __forceinline__ uint4 transpose_quad(uint4 pairs) {
+  const auto swap = [](uint32_t& low, uint32_t& high, int distance) {
+    const bool upper = (threadIdx.x & distance) != 0;
+    const uint32_t received = __shfl_xor_sync(kWholeWarp, upper ? low : high, distance);
+    low = upper ? received : low;
+    high = upper ? high : received;
+  };
+  swap(pairs.x, pairs.y, 1);
+  swap(pairs.z, pairs.w, 1);
+  swap(pairs.x, pairs.z, 2);
+  swap(pairs.y, pairs.w, 2);
+  return pairs;
+}
+
+// Writes the first kWidth columns of one of a fragment's rows as BF16, 16 bytes to a thread, and
+// stops at the first multiple of eight that reaches `limit`.
+template <int kWidth, int kCols>
+__device__ __forceinline__ void store_bf16(Fragment<kCols>& fragment, int half, uint16_t* to,
+                                           int limit) {
+  static_assert(kWidth % 32 == 0, "a quad stores 32 columns at a time");
+#pragma unroll
+  for (int first = 0; first < kWidth / 8; first += 4) {
+    const auto pair = [&](int i) {
+      return pack_bf16(fragment.at(half, first + i, 0), fragment.at(half, first + i, 1));
+    };
+    const uint4 packed = transpose_quad({pair(0), pair(1), pair(2), pair(3)});
+    const int col = (first + threadIdx.x % 4) * 8;
+    if (col < limit) *reinterpret_cast<uint4*>(to + col) = packed;
+  }
+}
+
+}  // namespace linocut::cuda

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cuda.h>
+#include <cutlass/arch/barrier.h>
+#include <cutlass/arch/reg_reconfig.h>
+
+#include <cute/arch/cluster_sm90.hpp>
+#include <cute/arch/copy_sm90_tma.hpp>
+
+#include "backends/cuda/launch.cuh"
+#include "backends/cuda/vectors.cuh"
+
+// How tiles reach the tensor cores: one thread has the copy engine fill a ring of slots in shared
+// memory, and warpgroups consume them. Two blocks may form a pair that shares what it loads.
+namespace linocut::cuda {
+
+constexpr int kGroupThreads = 128;
+constexpr int kMaxSharedBytes = 227 * 1024;
+
+// The shuffle tells the compiler that the value is the same across the warp.
+__device__ __forceinline__ int warpgroup_index() {
+  return __shfl_sync(kWholeWarp, threadIdx.x / kGroupThreads, 0);
+}
+
+template <typename Storage>
+__device__ __forceinline__ Storage& shared_storage() {
+  static_assert(sizeof(Storage) <= kMaxSharedBytes);
+  extern __shared__ __align__(1024) std::byte memory[];
+  return *reinterpret_cast<Storage*>(memory);
+}
+
+// The barriers of a ring. Both sides count the slots that they have passed, without wrapping.
+template <int kSlots>
+class Ring {
+ public:
+  static __device__ uint32_t slot(uint32_t position) { return position % kSlots; }
+
+  // `readers` counts the warps that release each slot, in both blocks of a pair.
+  __device__ void init(int readers) {
+    for (int i = 0; i < kSlots; ++i) {
+      Barrier::init(&full_[i], 1);
+      Barrier::init(&empty_[i], readers);
+    }
+  }
+
+  // Waits until the slot is free, and returns the barrier on which its copies complete.
+  __device__ uint64_t* acquire(uint32_t position, int bytes) {
+    wait_free(position);
+    Barrier::arrive_and_expect_tx(&full_[slot(position)], bytes);
+    return &full_[slot(position)];
+  }
+
+  // A block must outlive its partner's last release, which lands in its shared memory.
+  __device__ void drain(uint32_t position) {
+    for (int i = 0; i < kSlots; ++i) wait_free(position + i);
+  }
+
+  __device__ void wait(uint32_t position) {
+    Barrier::wait(&full_[slot(position)], position / kSlots % 2);
+  }
+
+  __device__ void release(uint32_t position, bool paired) {
+    const uint32_t lane = threadIdx.x % 32;
+    if (paired) {
+      Barrier::arrive(&empty_[slot(position)], lane, lane < 2);
+    } else if (lane == 0) {
+      Barrier::arrive(&empty_[slot(position)]);
+    }
+  }
+
+ private:
+  using Barrier = cutlass::arch::ClusterTransactionBarrier;
+
+  __device__ void wait_free(uint32_t position) {
+    Barrier::wait(&empty_[slot(position)], (position / kSlots + 1) % 2);
+  }
+
+  uint64_t full_[kSlots];
+  uint64_t empty_[kSlots];
+};
+
+// Makes freshly initialized rings visible to every thread that will use them.
+__device__ __forceinline__ void publish_rings(bool paired) {
+  cutlass::arch::fence_barrier_init();
+  if (paired) {
+    cute::cluster_sync();
+  } else {
+    __syncthreads();
+  }
+}
+
+// With `to_both`, the box lands at the same place in both blocks of the pair.
+__device__ __forceinline__ void copy_box(const CUtensorMap& map, int3 at, void* to,
+                                         uint64_t* barrier, bool to_both = false) {
+  constexpr auto kHint = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL);
+  if (to_both) {
+    cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&map, barrier, 0b11, kHint, to, at.x, at.y, at.z);
+  } else {
+    cute::SM90_TMA_LOAD_3D::copy(&map, barrier, kHint, to, at.x, at.y, at.z);
+  }
+}
+
+// Consumer warpgroups take turns at the tensor cores, so that one's other work hides behind
+// another's products.
+__device__ __forceinline__ void await_turn(int consumer) {
+  cutlass::arch::NamedBarrier::sync(2 * kGroupThreads, consumer);
+}
+
+__device__ __forceinline__ void give_turn(int consumer) {
+  cutlass::arch::NamedBarrier::arrive(2 * kGroupThreads, consumer);
+}
+
+}  // namespace linocut::cuda

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp8.h>
+
+#include <cstdint>
+
+// Eight elements at a time, which is 16 bytes of BF16, and reductions across threads.
+namespace linocut::cuda {
+
+constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+
+__device__ __forceinline__ uint32_t pack_bf16(float low, float high) {
+  const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+  return reinterpret_cast<const uint32_t&>(pair);
+}
+
+__device__ __forceinline__ float2 unpack_bf16(uint32_t pair) {
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+}
+
+struct Float8 {
+  float at[8];
+
+  __device__ static Float8 load(const float* from) {
+    const float4 a = reinterpret_cast<const float4*>(from)[0];
+    const float4 b = reinterpret_cast<const float4*>(from)[1];
+    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+  }
+
+  __device__ static Float8 from_bf16(uint4 packed) {
+    const float2 a = unpack_bf16(packed.x), b = unpack_bf16(packed.y);
+    const float2 c = unpack_bf16(packed.z), d = unpack_bf16(packed.w);
+    return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+  }
+
+  __device__ uint4 to_bf16(float factor = 1) const {
+    const auto pair = [&](int i) { return pack_bf16(at[i] * factor, at[i + 1] * factor); };
+    return {pair(0), pair(2), pair(4), pair(6)};
+  }
+
+  __device__ uint2 to_fp8(float factor) const {
+    const auto pair = [&](int i) -> uint32_t {
+      return __nv_cvt_float2_to_fp8x2({at[i] * factor, at[i + 1] * factor}, __NV_SATFINITE,
+                                      __NV_E4M3);
+    };
+    return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+  }
+};
+
+__device__ __forceinline__ float silu(float x) { return __fdividef(x, 1 + __expf(-x)); }
+
+struct Sum {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+// Across each run of kLanes threads. All of them get the result.
+template <int kLanes, typename T, typename Combine>
+__device__ __forceinline__ T reduce_lanes(T value, Combine combine) {
+#pragma unroll
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  }
+  return value;
+}
+
+// Across the block, in a fixed order. Each call in a kernel needs its own `partials`.
+template <typename T, typename Combine>
+__device__ __forceinline__ T reduce_block(T value, Combine combine, T identity, T (&partials)[32]) {
+  const unsigned lane = threadIdx.x % 32;
+  value = reduce_lanes<32>(value, combine);
+  if (lane == 0) partials[threadIdx.x / 32] = value;
+  __syncthreads();
+  return reduce_lanes<32>(lane < blockDim.x / 32 ? partials[lane] : identity, combine);
+}
+
+}  // namespace linocut::cuda

@@ -1,0 +1,90 @@
+#include "checkpoint/loader.h"
+
+#include <algorithm>
+
+#include "checkpoint/streaming.h"
+#include "core/convert.h"
+
+namespace linocut {
+namespace {
+
+bool starts_weight(const Binding& binding) { return binding.weight != nullptr && binding.first == 0; }
+
+// From [outputs, inputs, 3, 3] to the layout of op::Convolution.
+void load_filter(const Piece& piece, Backend& backend) {
+  std::vector<float> stored(piece.rows * piece.cols);
+  piece.binding->values.read_floats(piece.first * piece.cols, stored);
+  const Tensor& weight = *piece.binding->weight;
+  const bool upsampling = piece.binding->kind == WeightKind::kUpsamplingFilter;
+  const int side = upsampling ? 2 : 3;
+  const int phases = upsampling ? 4 : 1;
+  const int64_t tap_width = weight.cols / (side * side);
+  // Taps that fall on the same pixel of the small image add up.
+  const auto fold = [&](int tap, int phase) {
+    return upsampling ? (phase + tap + 1) / 2 - phase : tap;
+  };
+  std::vector<float> filter(weight.cols);
+  for (int phase = 0; phase < phases; ++phase) {
+    const int64_t first = phase * weight.rows / phases + piece.first;
+    backend.upload(weight.slice_rows(first, piece.rows), [&](const Tensor& host) {
+      for (int64_t row = 0; row < piece.rows; ++row) {
+        std::fill(filter.begin(), filter.end(), 0.0F);
+        for (int tap = 0; tap < 9; ++tap) {
+          const int folded = fold(tap / 3, phase / 2) * side + fold(tap % 3, phase % 2);
+          for (int64_t input = 0; input < piece.cols / 9; ++input) {
+            filter[folded * tap_width + input] += stored[row * piece.cols + input * 9 + tap];
+          }
+        }
+        store_row(filter.data(), host, row);
+      }
+    });
+  }
+}
+
+void load_piece(const Piece& piece, Backend& backend) {
+  const Binding& binding = *piece.binding;
+  const auto fill = [&](const Tensor& host) { read_piece(piece, host); };
+  switch (binding.kind) {
+    case WeightKind::kVector:
+      return backend.upload(binding.weight->slice_cols(binding.first, piece.cols), fill);
+    case WeightKind::kMatrix:
+    case WeightKind::kQuantizable:
+      return backend.upload(binding.weight->slice_rows(binding.first + piece.first, piece.rows), fill);
+    case WeightKind::kFilter:
+    case WeightKind::kUpsamplingFilter:
+      return load_filter(piece, backend);
+    case WeightKind::kHostTable:
+      return;
+  }
+}
+
+DType resident_type(const Binding& binding) {
+  return binding.weight != nullptr ? binding.weight->type : DType::kBf16;
+}
+
+}  // namespace
+
+int64_t resident_bytes(std::span<const Binding> bindings) {
+  int64_t bytes = 0;
+  for (const Binding& binding : bindings) {
+    if (starts_weight(binding)) bytes += binding.weight->storage_bytes();
+  }
+  return bytes;
+}
+
+std::shared_ptr<std::byte> load_weights(std::span<const Binding> bindings, Backend& backend,
+                                        Observer& observer) {
+  std::shared_ptr<std::byte> memory = backend.allocate(resident_bytes(bindings));
+  std::byte* next = memory.get();
+  for (const Binding& binding : bindings) {
+    if (!starts_weight(binding)) continue;
+    *binding.weight = binding.weight->placed_at(next);
+    next += binding.weight->storage_bytes();
+  }
+  for_each_piece(bindings, resident_type, "load", observer,
+                 [&](const Piece& piece) { load_piece(piece, backend); });
+  backend.synchronize();
+  return memory;
+}
+
+}  // namespace linocut

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "checkpoint/stored.h"
+#include "core/file.h"
+
+namespace linocut {
+
+// Checks the header against the file, and reads no tensor.
+TensorSet read_safetensors(const fs::path& path);
+
+// The names of the files that a `.index.json` lists. They lie beside it.
+std::vector<std::string> shard_names(const fs::path& index);
+// Also checks that each shard holds exactly what the index says.
+TensorSet read_sharded_safetensors(const fs::path& index);
+
+// Lays out a file, whose tensors any number of threads may then fill in any order.
+class SafetensorsWriter {
+ public:
+  struct Entry {
+    std::string name;
+    DType type;
+    Shape shape;
+  };
+
+  SafetensorsWriter(File file, std::vector<Entry> entries,
+                    const std::map<std::string, std::string>& metadata);
+
+  void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes) const;
+  void finish() const { file_.sync(); }
+
+ private:
+  File file_;
+  int64_t data_start_ = 0;
+  std::map<std::string, int64_t> offsets_;
+};
+
+}  // namespace linocut

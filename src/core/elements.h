@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "core/portable.h"
+
+// Conversions between element types. They round to nearest, ties to even, keep NaN, and have no
+// branches, so that loops over them vectorize.
+namespace linocut {
+
+constexpr float kFp8Max = 448.0F;
+
+LINOCUT_SHARED uint32_t bits_of(float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+LINOCUT_SHARED float float_of(uint32_t bits) {
+  float value = 0;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+// A choice that the compiler cannot turn back into a branch around floating-point work.
+LINOCUT_SHARED uint32_t select_bits(bool first, uint32_t a, uint32_t b) {
+  const uint32_t mask = 0U - static_cast<uint32_t>(first);
+  return (a & mask) | (b & ~mask);
+}
+
+LINOCUT_SHARED float from_bf16(uint16_t code) { return float_of(uint32_t{code} << 16); }
+
+LINOCUT_SHARED uint16_t to_bf16(float value) {
+  const uint32_t bits = bits_of(value);
+  const uint32_t rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
+  return select_bits((bits & 0x7FFFFFFF) > 0x7F800000, 0x7FFF, rounded);
+}
+
+LINOCUT_SHARED float from_f16(uint16_t code) {
+  const uint32_t magnitude = code & 0x7FFFU;
+  const uint32_t subnormal = bits_of(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F);
+  const uint32_t normal = (magnitude << 13) + (select_bits(magnitude < 0x7C00, 112, 224) << 23);
+  return float_of(select_bits(magnitude < 0x400, subnormal, normal) | (code & 0x8000U) << 16);
+}
+
+// E4M3, in the variant that has no infinity.
+LINOCUT_SHARED float from_fp8(uint8_t code) {
+  const uint32_t magnitude = code & 0x7FU;
+  const uint32_t subnormal = bits_of(static_cast<float>(static_cast<int>(magnitude)) * 0x1p-9F);
+  const uint32_t normal = (magnitude << 20) + (select_bits(magnitude < 0x7F, 120, 240) << 23);
+  return float_of(select_bits(magnitude < 8, subnormal, normal) | (code & 0x80U) << 24);
+}
+
+// Saturates at 448.
+LINOCUT_SHARED uint8_t to_fp8(float value) {
+  const uint32_t magnitude = bits_of(value) & 0x7FFFFFFF;
+  const uint32_t clamped = magnitude < bits_of(kFp8Max) ? magnitude : bits_of(kFp8Max);
+  const uint32_t normal = (clamped + 0x7FFFF + ((clamped >> 20) & 1) - (120U << 23)) >> 20;
+  // Floats near 2^14 lie 2^-9 apart, as the subnormals do, so the addition does the rounding.
+  const uint32_t subnormal = bits_of(float_of(clamped) + 0x1p14F) - bits_of(0x1p14F);
+  const uint32_t finite = select_bits(clamped < bits_of(0x1p-6F), subnormal, normal);
+  return select_bits(magnitude > 0x7F800000, 0x7F, finite | (bits_of(value) >> 31) << 7);
+}
+
+// The floor keeps a row of zeros from becoming 0/0.
+LINOCUT_SHARED float fp8_scale(float largest_magnitude) {
+  constexpr float kFloor = 1e-18F;
+  const float scale = largest_magnitude * (1.0F / kFp8Max);
+  return scale < kFloor ? kFloor : scale;
+}
+
+}  // namespace linocut

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/portable.h"
+
+namespace linocut {
+
+enum class DType : uint8_t { kF32, kBf16, kF16, kFp8, kU8 };
+
+LINOCUT_SHARED constexpr int size_of(DType type) {
+  if (type == DType::kF32) return 4;
+  return type == DType::kBf16 || type == DType::kF16 ? 2 : 1;
+}
+
+// A view of a row-major matrix in one back end's memory. A vector is one row. An image has a row
+// for each pixel and a column for each channel.
+struct Tensor {
+  // Rows start on multiples of this many bytes, and padding belongs to the tensor.
+  static constexpr int kRowAlignment = 32;
+  static constexpr int kAlignment = 256;
+
+  DType type = DType::kF32;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t row_bytes = 0;  // from one row to the next; 0 repeats one row
+  std::byte* data = nullptr;
+  float* scales = nullptr;  // FP8 only: element (r, c) stands for its code times scales[r]
+
+  // A tensor that has no memory yet.
+  static Tensor shaped(DType type, int64_t rows, int64_t cols) {
+    return {type, rows, cols, round_up(cols * size_of(type), kRowAlignment)};
+  }
+
+  int64_t value_bytes() const { return round_up(rows * row_bytes, kAlignment); }
+  int64_t storage_bytes() const {
+    return value_bytes() + (type == DType::kFp8 ? round_up(rows * 4, kAlignment) : 0);
+  }
+
+  // The same shape over storage_bytes() of memory.
+  Tensor placed_at(std::byte* memory) const {
+    Tensor placed = *this;
+    placed.data = memory;
+    if (type == DType::kFp8) placed.scales = reinterpret_cast<float*>(memory + value_bytes());
+    return placed;
+  }
+
+  LINOCUT_SHARED bool empty() const { return rows == 0; }
+
+  template <typename T = std::byte>
+  LINOCUT_SHARED T* row(int64_t index) const {
+    return reinterpret_cast<T*>(data + index * row_bytes);
+  }
+
+  Tensor slice_rows(int64_t first, int64_t count) const {
+    return {type, count, cols, row_bytes, data ? row(first) : data, scales ? scales + first : scales};
+  }
+
+  Tensor slice_cols(int64_t first, int64_t count) const {
+    return {type, rows, count, row_bytes, data ? data + first * size_of(type) : data, scales};
+  }
+
+  Tensor repeat_row(int64_t count) const { return {type, count, cols, 0, data}; }
+};
+
+}  // namespace linocut

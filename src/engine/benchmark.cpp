@@ -1,0 +1,75 @@
+#include "linocut/benchmark.h"
+
+#include <algorithm>
+#include <random>
+
+#include "core/fail.h"
+#include "engine/engine.h"
+#include "ops/cost.h"
+
+namespace linocut {
+namespace {
+
+Job make_job(const Engine& engine, const BenchmarkOptions& options, uint64_t run) {
+  const Limits limits = engine.open_model().model().limits();
+  if (options.prompt_tokens < 1 || options.prompt_tokens > limits.tokens) {
+    fail("a prompt of {} tokens is not possible. Choose from 1 to {}.", options.prompt_tokens,
+         limits.tokens);
+  }
+  Job job{.settings = engine.settle(options.request), .seed = run};
+  job.prompts.resize(job.settings.guided() ? 2 : 1, std::vector<int32_t>(options.prompt_tokens));
+  std::mt19937 random(run);
+  for (auto& prompt : job.prompts) {
+    std::generate(prompt.begin(), prompt.end(), [&] { return random() % limits.vocabulary; });
+  }
+  return job;
+}
+
+Timings medians_of(std::vector<Timings> runs) {
+  Timings medians;
+  for (const auto field : {&Timings::encode_s, &Timings::step_s, &Timings::decode_s, &Timings::image_s}) {
+    std::sort(runs.begin(), runs.end(),
+              [&](const Timings& a, const Timings& b) { return a.*field < b.*field; });
+    medians.*field = (runs[(runs.size() - 1) / 2].*field + runs[runs.size() / 2].*field) / 2;
+  }
+  return medians;
+}
+
+std::vector<OperationTime> profile(Engine& engine, const Job& job) {
+  std::vector<Op> log;
+  engine.run(job, &log);
+  const std::vector<double> stamps = engine.backend().take_stamps();
+  std::vector<OperationTime> times;
+  for (size_t i = 0; i < log.size(); ++i) {
+    const Cost cost = cost_of(log[i]);
+    auto time = std::find_if(times.begin(), times.end(),
+                             [&](const OperationTime& known) { return known.name == cost.name; });
+    if (time == times.end()) time = times.insert(time, {cost.name});
+    ++time->calls;
+    time->seconds += stamps[2 * i + 1] - stamps[2 * i];
+    time->flops += cost.flops;
+    time->bytes += cost.bytes;
+  }
+  std::sort(times.begin(), times.end(),
+            [](const OperationTime& a, const OperationTime& b) { return a.seconds > b.seconds; });
+  return times;
+}
+
+}  // namespace
+
+BenchmarkResult benchmark(const PipelineOptions& pipeline, const BenchmarkOptions& options,
+                          Observer& observer) {
+  if (options.runs < 1) fail("a benchmark needs at least one run.");
+  Engine engine(pipeline, observer);
+  const auto time = [&](int run) { return engine.run(make_job(engine, options, run)).timings; };
+  BenchmarkResult result{.settings = engine.settle(options.request), .first_image_s = time(0).image_s};
+  std::vector<Timings> runs;
+  for (int run = 1; run <= options.runs; ++run) runs.push_back(time(run));
+  result.medians = medians_of(runs);
+  result.model = engine.open_model().info();
+  result.usage = engine.usage();
+  if (options.profile) result.profile = profile(engine, make_job(engine, options, options.runs + 1));
+  return result;
+}
+
+}  // namespace linocut

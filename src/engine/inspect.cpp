@@ -1,0 +1,34 @@
+#include "checkpoint/safetensors.h"
+#include "engine/open_model.h"
+#include "engine/render.h"
+
+namespace linocut {
+namespace {
+
+ModelInfo inspect_file(const fs::path& path) {
+  ComponentInfo file{path.filename().string()};
+  for (const auto& [name, tensor] : read_safetensors(path).tensors) {
+    file.parameters += tensor.elements();
+    ++file.stored_types[tensor.type_name];
+  }
+  return {.components = {file}};
+}
+
+}  // namespace
+
+ModelInfo inspect(const fs::path& path) {
+  if (!fs::is_directory(path)) return inspect_file(path);
+  Observer silent;
+  OpenModel open({path.string()}, silent);
+  open.open_tokenizer();
+  open.bind(Scheme::kNone);
+  ModelInfo info = open.info();
+  const Variant& variant = open.variant() != nullptr ? *open.variant() : open.family().variants[0];
+  Job longest{{info.side, info.side, variant.steps, variant.cfg}};
+  longest.prompts.resize(longest.settings.guided() ? 2 : 1,
+                         std::vector<int32_t>(open.model().limits().tokens));
+  info.working_bytes = working_bytes(open.model(), longest);
+  return info;
+}
+
+}  // namespace linocut

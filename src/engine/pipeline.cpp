@@ -1,0 +1,51 @@
+#include "linocut/pipeline.h"
+
+#include <fmt/format.h>
+
+#include "engine/engine.h"
+
+namespace linocut {
+namespace {
+
+// The text that image viewers and web interfaces know. It names no path, since pictures get shared.
+std::string parameters_text(const Request& request, const Settings& settings, const ModelInfo& model) {
+  std::string text = request.prompt + "\n";
+  if (settings.guided() && !request.negative_prompt.empty()) {
+    text += "Negative prompt: " + request.negative_prompt + "\n";
+  }
+  text += fmt::format(
+      "Steps: {}, Sampler: Euler, CFG scale: {}, Seed: {}, Size: {}x{}, Model: {}, RNG: {}",
+      settings.steps, settings.cfg, request.seed, settings.width, settings.height,
+      model.variant.empty() ? model.family : model.variant, request.rng == Rng::kCpu ? "CPU" : "GPU");
+  for (const ComponentInfo& component : model.components) {
+    text += fmt::format(", {}: {}", component.name, component.precision);
+  }
+  return text + ", Version: linocut " LINOCUT_VERSION;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(const PipelineOptions& options, Observer& observer)
+    : engine_(std::make_unique<Engine>(options, observer)) {}
+
+Pipeline::~Pipeline() = default;
+
+Settings Pipeline::settle(const Request& request) const { return engine_->settle(request); }
+
+Result Pipeline::generate(const Request& request) {
+  Job job{settle(request), {engine_->tokenize(request.prompt)}, request.seed, request.rng};
+  if (job.settings.guided()) {
+    job.prompts.push_back(engine_->tokenize(request.negative_prompt));
+  } else if (!request.negative_prompt.empty()) {
+    engine_->observer().notice("the negative prompt has no effect unless --cfg is above 1.");
+  }
+  Result result = engine_->run(job);
+  result.image.parameters = parameters_text(request, job.settings, info());
+  return result;
+}
+
+ModelInfo Pipeline::info() const { return engine_->open_model().info(); }
+
+Usage Pipeline::usage() const { return engine_->usage(); }
+
+}  // namespace linocut

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "checkpoint/config.h"
+#include "checkpoint/weight_list.h"
+#include "ops/context.h"
+
+namespace linocut {
+
+// A latent of [channels, height, width], which the denoiser sees as a row for each square patch.
+struct LatentLayout {
+  int channels = 0;
+  Grid grid;
+  int patch = 1;
+
+  int64_t size() const { return channels * grid.cells(); }
+  Grid patches() const { return {grid.width / patch, grid.height / patch}; }
+  int features() const { return channels * patch * patch; }
+
+  // Calls visit(feature, index in the latent) over one patch. Channels vary fastest.
+  void for_each_feature(int64_t token, auto visit) const {
+    const int64_t corner = (token / patches().width * grid.width + token % patches().width) * patch;
+    for (int cell = 0; cell < patch * patch; ++cell) {
+      const int64_t pixel = corner + cell / patch * grid.width + cell % patch;
+      for (int channel = 0; channel < channels; ++channel) {
+        visit(cell * channels + channel, channel * grid.cells() + pixel);
+      }
+    }
+  }
+};
+
+// The transformer, with all that does not depend on the latent already computed.
+class Denoiser {
+ public:
+  virtual ~Denoiser() = default;
+  // Writes d latent / d time under one of the prompts. Both tensors are FP32 patches.
+  virtual void predict(Context& context, int step, int prompt, const Tensor& latent,
+                       const Tensor& velocity) const = 0;
+};
+
+struct Component {
+  std::string name;  // its folder
+  WeightList weights;
+};
+
+struct Limits {
+  int side_multiple = 0;
+  Grid largest;
+  int tokens = 0;  // a longer prompt is cut
+  int vocabulary = 0;
+};
+
+// What the engine asks of a family. Its weights are declared on construction, and filled later.
+class Model {
+ public:
+  Model() = default;
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  virtual ~Model() = default;
+
+  virtual std::span<const Component> components() const = 0;
+  // The variant that the configs point to, or "".
+  virtual std::string likely_variant() const = 0;
+  virtual Limits limits() const = 0;
+
+  virtual std::string apply_template(const std::string& prompt) const = 0;
+  virtual LatentLayout latent_layout(Grid image) const = 0;
+  // steps + 1 moments, from noise to image.
+  virtual std::vector<float> times(int steps) const = 0;
+
+  virtual Buffer encode(Context& context, std::span<const int32_t> tokens) const = 0;
+  virtual std::unique_ptr<Denoiser> prepare(Context& context, std::span<const Buffer> prompts,
+                                            const LatentLayout& layout,
+                                            std::span<const float> times) const = 0;
+  // Gives FP32 RGB in [-1, 1].
+  virtual Buffer decode(Context& context, std::span<const float> latent, Grid grid) const = 0;
+};
+
+using ConfigReader = std::function<Config(const std::string& component)>;
+
+// Variants share their shapes, and differ in how they are meant to be sampled.
+struct Variant {
+  std::string name;
+  std::string repository;
+  int steps = 0;
+  float cfg = 1;
+};
+
+struct Family {
+  std::string name;
+  std::string pipeline_class;  // in model_index.json
+  int side = 0;                // of the default image
+  std::vector<Variant> variants;
+  std::unique_ptr<Model> (*create)(const ConfigReader& configs);
+  // The published architecture, for synthetic weights.
+  Config (*full_size_config)(const std::string& component);
+};
+
+std::span<const Family> families();
+
+}  // namespace linocut

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "models/model.h"
+#include "models/z_image/weights.h"
+
+namespace linocut::z_image {
+
+// The single-stream transformer, prepared for some prompts, one size and one schedule.
+class Transformer final : public Denoiser {
+ public:
+  Transformer(Context& context, const TransformerConfig& config, const Weights& weights,
+              std::span<const Buffer> prompts, Grid patches, std::span<const float> times);
+
+  void predict(Context& context, int step, int prompt, const Tensor& latent,
+               const Tensor& velocity) const override;
+
+ private:
+  struct Prompt {
+    Buffer angles;  // of the joint sequence: image, then text
+    Buffer text;    // refined
+  };
+
+  // The residual stream. A block's last branch joins it in the next block's first pass.
+  struct Stream {
+    Tensor x;
+    Tensor angles;
+    Buffer branch;
+    op::Norm branch_norm;
+
+    op::RowPass pass(const op::Norm& norm = {}) const { return {x, {branch, branch_norm}, norm}; }
+  };
+
+  void modulate(Context& context, std::span<const float> times);
+  Buffer make_angles(Context& context, int text_rows) const;
+  Prompt refine(Context& context, const Tensor& encoded) const;
+
+  Gains gains_at(int step, int block) const;
+  void run(Context& context, const Block& block, const Gains& gains, Stream& stream) const;
+
+  const TransformerConfig& config_;
+  const Weights& weights_;
+  Grid patches_;
+  int64_t image_rows_;  // with padding
+  Buffer block_gains_;  // [steps, blocks * 4 * width]
+  Buffer final_gains_;  // [steps, width]
+  std::vector<Prompt> prompts_;
+};
+
+}  // namespace linocut::z_image

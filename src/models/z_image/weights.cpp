@@ -1,0 +1,97 @@
+#include "models/z_image/weights.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "models/layers.h"
+
+namespace linocut::z_image {
+namespace {
+
+constexpr int kTimeHidden = 1024;
+
+void declare(Block& block, const std::string& name, const TransformerConfig& config,
+             WeightList& list) {
+  constexpr WeightKind kLarge = WeightKind::kQuantizable;
+  const std::string attention = name + "attention.";
+  const std::string mlp = name + "feed_forward.";
+  const int width = config.width;
+  list.matrix(block.qkv, {attention + "to_q", attention + "to_k", attention + "to_v"},
+              {width, width, width}, width, kLarge);
+  list.vector(block.query_gain, attention + "norm_q.weight", {config.heads.dim});
+  list.vector(block.key_gain, attention + "norm_k.weight", {config.heads.dim});
+  list.matrix(block.out, {attention + "to_out.0"}, {width}, width, kLarge);
+  list.matrix(block.gate_up, {mlp + "w1", mlp + "w3"}, {config.mlp_width, config.mlp_width}, width,
+              kLarge);
+  list.matrix(block.down, {mlp + "w2"}, {width}, config.mlp_width, kLarge);
+  list.vector(block.gains[kAttentionIn], name + "attention_norm1.weight", {width});
+  list.vector(block.gains[kAttentionOut], name + "attention_norm2.weight", {width});
+  list.vector(block.gains[kMlpIn], name + "ffn_norm1.weight", {width});
+  list.vector(block.gains[kMlpOut], name + "ffn_norm2.weight", {width});
+}
+
+}  // namespace
+
+TransformerConfig::TransformerConfig(const Config& config) {
+  config.require("_class_name", R"("ZImageTransformer2DModel")");
+  config.require("all_patch_size", "[2]");
+  config.require("all_f_patch_size", "[1]");
+  config.require("qk_norm", "true");
+  config.require("siglip_feat_dim", "null");
+  width = read_width(config, "dim", op::kMaxRowWidth / 8 * 3);
+  mlp_width = static_cast<int>(width / 3.0 * 8);
+  if (mlp_width % op::kWidthMultiple != 0) config.refuse("dim", "multiples of 24");
+  latent_channels = config.integer("in_channels", 4, 256);
+  text_width = read_width(config, "cap_feat_dim");
+  layers = config.integer("n_layers", 1, 1024);
+  refiner_layers = config.integer("n_refiner_layers", 0, 1024);
+  const int count = config.integer("n_heads", 1, width);
+  heads = {count, config.integer("n_kv_heads", count, count, count), width / count};
+  if (width % (count * op::kWidthMultiple) != 0 || heads.dim > op::kMaxHeadDim) {
+    config.refuse("n_heads", "heads whose width is a multiple of 8, up to 128");
+  }
+  eps = config.positive("norm_eps", 1e-5);
+  time_scale = config.positive("t_scale", 1000);
+  rope_theta = config.positive("rope_theta", 256);
+  axis_widths = config.integers("axes_dims", 2, heads.dim);
+  if (axis_widths.size() != 3 || std::reduce(axis_widths.begin(), axis_widths.end()) != heads.dim ||
+      axis_widths[0] % 2 != 0 || axis_widths[1] % 2 != 0) {
+    config.refuse("axes_dims", "three even numbers that add up to dim / n_heads");
+  }
+  axis_lengths = config.integers("axes_lens", 1, 1 << 20);
+  if (axis_lengths.size() != 3 || axis_lengths[0] < kSequenceMultiple + 2) {
+    config.refuse("axes_lens", "three lengths, the first at least 34");
+  }
+}
+
+Weights::Weights(const TransformerConfig& config, WeightList& list)
+    : text_blocks(config.refiner_layers), image_blocks(config.refiner_layers + config.layers) {
+  const int width = config.width;
+  const int time_width = std::min(width, 256);
+  const int features = config.latent_channels * kPatch * kPatch;
+  list.linear(time_in, {"t_embedder.mlp.0"}, {kTimeHidden}, kTimeFeatures);
+  list.linear(time_out, {"t_embedder.mlp.2"}, {time_width}, kTimeHidden);
+  list.linear(patch_embedder, {"all_x_embedder.2-1"}, {width}, features);
+  list.vector(image_pad, "x_pad_token", {1, width});
+  list.vector(text_gain, "cap_embedder.0.weight", {config.text_width});
+  list.linear(text_embedder, {"cap_embedder.1"}, {width}, config.text_width);
+  list.vector(text_pad, "cap_pad_token", {1, width});
+  for (int i = 0; i < config.refiner_layers; ++i) {
+    declare(text_blocks[i], fmt::format("context_refiner.{}.", i), config, list);
+  }
+  WeightList::Names modulations;
+  for (int i = 0; i < std::ssize(image_blocks); ++i) {
+    const std::string name = i < config.refiner_layers
+                                 ? fmt::format("noise_refiner.{}.", i)
+                                 : fmt::format("layers.{}.", i - config.refiner_layers);
+    declare(image_blocks[i], name, config, list);
+    modulations.push_back(name + "adaLN_modulation.0");
+  }
+  list.linear(modulation, modulations, Shape(modulations.size(), kGainCount * width), time_width);
+  list.linear(final_modulation, {"all_final_layer.2-1.adaLN_modulation.1"}, {width}, time_width);
+  list.linear(final_linear, {"all_final_layer.2-1.linear"}, {features}, width);
+}
+
+}  // namespace linocut::z_image

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/ops.h"
+
+namespace linocut {
+
+struct DeviceInfo {
+  std::string id;    // "cpu", or "cuda:0"
+  std::string name;  // the card's
+  // Shapes the noise of PyTorch's CUDA generator. Without a card, it is an H100's.
+  int64_t resident_threads = 132 * 2048;
+};
+
+// Gets a tensor in host memory.
+using HostAccess = std::function<void(const Tensor&)>;
+
+// A device's memory and operations. Work runs in the order given, but perhaps after the call.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual DeviceInfo info() const = 0;
+  virtual int64_t free_bytes() const = 0;
+  // The most memory that has been in use at once.
+  virtual int64_t peak_bytes() const = 0;
+  // Must be released before the back end.
+  virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
+
+  // `fill` writes what `to` shall hold. Many threads may upload at once. Both transfers move whole
+  // rows, so a slice of columns may have only one.
+  virtual void upload(const Tensor& to, const HostAccess& fill) = 0;
+  virtual void download(const Tensor& from, const HostAccess& read) = 0;
+
+  virtual void run(const Op& op) = 0;
+  virtual void synchronize() = 0;
+
+  // Notes when the device reaches this point of its work.
+  virtual void stamp() = 0;
+  // The times noted since the last call, in seconds from any fixed moment.
+  virtual std::vector<double> take_stamps() = 0;
+};
+
+// Loads the back end for "cpu", "cuda" or "cuda:N".
+std::unique_ptr<Backend> open_backend(std::string_view device);
+
+}  // namespace linocut
+
+// What a back end's module exports.
+extern "C" linocut::Backend* linocut_create_backend(int device_index);

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "linocut/observer.h"
+#include "ops/arena.h"
+#include "ops/backend.h"
+
+namespace linocut {
+
+// What a model computes with. Without a back end it is a rehearsal: nothing runs, and the arena
+// learns how much memory the real run will need.
+class Context {
+ public:
+  Context() = default;
+  Context(Backend& backend, std::byte* memory, int64_t bytes, Observer& observer)
+      : backend_(&backend), observer_(&observer), arena_(memory, bytes) {}
+
+  bool is_rehearsal() const { return backend_ == nullptr; }
+  int64_t peak_bytes() const { return arena_.peak_bytes(); }
+  // From now on each operation is appended to `log`, and stamped before and after.
+  void record_into(std::vector<Op>& log) { log_ = &log; }
+
+  Buffer make(DType type, int64_t rows, int64_t cols) { return arena_.make(type, rows, cols); }
+  Buffer make(int64_t rows, int64_t cols) { return make(DType::kBf16, rows, cols); }
+
+  // A new tensor whose rows `fill_row` gives in FP32. A rehearsal never calls it.
+  Buffer upload(DType type, int64_t rows, int64_t cols,
+                const std::function<void(int64_t row, std::span<float>)>& fill_row);
+  void download(const Tensor& from, const HostAccess& read);
+
+  void run(const Op& op);
+  void synchronize();
+  void progress(std::string_view stage, int64_t done, int64_t total);
+
+ private:
+  Backend* backend_ = nullptr;
+  Observer* observer_ = nullptr;
+  std::vector<Op>* log_ = nullptr;
+  Arena arena_;
+};
+
+// The flag that operations raise when a value is not finite.
+class Fault {
+ public:
+  explicit Fault(Context& context);
+
+  const Tensor& flag() const { return flag_; }
+  // Waits for the work so far.
+  bool raised() const;
+
+ private:
+  Context& context_;
+  Buffer flag_;
+};
+
+}  // namespace linocut

@@ -1,0 +1,50 @@
+#include "ops/cost.h"
+
+#include <fmt/format.h>
+
+#include "ops/elementwise.h"
+
+namespace linocut {
+namespace {
+
+template <typename... Tensors>
+double bytes(const Tensors&... tensors) {
+  return (static_cast<double>(tensors.rows * tensors.cols * size_of(tensors.type)) + ...);
+}
+
+Cost product(std::string_view name, const Tensor& x, const Tensor& weight, const Tensor& out) {
+  return {fmt::format("{} {} {}x{}x{}", name, x.type == DType::kFp8 ? "fp8" : "bf16", x.rows,
+                      weight.rows, weight.cols),
+          2.0 * x.rows * weight.rows * weight.cols, bytes(x, weight, out)};
+}
+
+Cost pass(std::string_view name, const Tensor& x, double moved) {
+  return {fmt::format("{} {}x{}", name, x.rows, x.cols), 0, moved};
+}
+
+Cost cost(const op::Linear& op) { return product("linear", op.x, op.layer.weight, op.out); }
+Cost cost(const op::GatedLinear& op) { return product("gated linear", op.x, op.weight, op.out); }
+Cost cost(const op::QkvLinear& op) { return product("qkv linear", op.x, op.weight, op.out); }
+Cost cost(const op::Convolution& op) {
+  return product(op.upsample ? "upsample" : "convolution", op.x, op.layer.weight, op.out);
+}
+Cost cost(const op::Attention& op) {
+  return {fmt::format("attention {}x{}x{}", op.qkv.rows, op.heads.queries, op.heads.dim),
+          (op.causal ? 2.0 : 4.0) * op.out.rows * op.out.rows * op.out.cols, bytes(op.qkv, op.out)};
+}
+Cost cost(const op::RowPass& op) {
+  const Tensor& branch = op.branch.values;
+  const char* name = op.norm.gain.empty() ? "quantize" : "norm";
+  return pass(branch.empty() ? name : "add and norm", op.x, bytes(op.x, branch, branch, op.out));
+}
+Cost cost(const op::Softmax& op) { return pass("softmax", op.out, bytes(op.scores, op.out)); }
+Cost cost(const op::GroupNorm& op) { return pass("group norm", op.x, bytes(op.x, op.out)); }
+Cost cost(const auto& op) { return {"element-wise", 0, 2 * bytes(extent(op))}; }
+
+}  // namespace
+
+Cost cost_of(const Op& op) {
+  return std::visit([](const auto& chosen) { return cost(chosen); }, op);
+}
+
+}  // namespace linocut

@@ -1,0 +1,173 @@
+#pragma once
+
+#include <variant>
+
+#include "core/tensor.h"
+
+// The operations that models are written in. Arithmetic is FP32. Activations are BF16 unless a
+// comment says otherwise, and gains and biases are FP32 vectors. An optional tensor may be empty.
+namespace linocut {
+
+// y = x weight^T + bias. The input has the weight's type: BF16, or FP8 with a scale for each row.
+struct Layer {
+  Tensor weight;  // [outputs, inputs]
+  Tensor bias;    // optional
+};
+
+struct Grid {
+  int width = 0;
+  int height = 0;
+
+  LINOCUT_SHARED int64_t cells() const { return int64_t{width} * height; }
+};
+
+namespace op {
+
+// Row-wise operations and attention heads need widths that are multiples of this.
+constexpr int kWidthMultiple = 8;
+constexpr int kMaxRowWidth = 32768;
+constexpr int kMaxHeadDim = 128;
+constexpr int kMaxGroupNormChannels = 2048;
+
+// out = layer(x) + residual
+struct Linear {
+  Tensor x;
+  Layer layer;
+  Tensor out;       // BF16 or FP32
+  Tensor residual;  // optional; may be `out`
+};
+
+// out = silu(gate) * up, where the weight holds the gate's rows and then up's.
+struct GatedLinear {
+  Tensor x;
+  Tensor weight;
+  Tensor out;
+};
+
+struct Heads {
+  int queries = 0;
+  int keys = 0;  // and as many values
+  int dim = 0;
+
+  LINOCUT_SHARED int qkv_width() const { return (queries + 2 * keys) * dim; }
+};
+
+// Which channels of a head turn together: (2j, 2j + 1), or (j, j + dim / 2).
+enum class Pairing : uint8_t { kAdjacent, kHalves };
+
+// What happens to each query and key head: RMS norm, then the rotary embedding.
+struct HeadRotation {
+  Heads heads;
+  Tensor query_gain;
+  Tensor key_gain;
+  float eps = 0;
+  Tensor angles;  // FP32 [tokens, dim]: the cosine and sine of pair j at 2j and 2j + 1
+  Pairing pairing = Pairing::kAdjacent;
+};
+
+// out = [queries | keys | values] of x
+struct QkvLinear {
+  Tensor x;
+  Tensor weight;
+  HeadRotation rotation;
+  Tensor out;
+};
+
+// Softmax attention at scale dim^-0.5. Consecutive query heads share a key head.
+struct Attention {
+  Tensor qkv;
+  Heads heads;
+  bool causal = false;
+  Tensor out;
+};
+
+// out = softmax(scale * scores), by rows
+struct Softmax {
+  Tensor scores;  // FP32
+  float scale = 1;
+  Tensor out;
+};
+
+// RMS norm, or layer norm if centred, times a gain.
+struct Norm {
+  Tensor gain;
+  float eps = 0;
+  bool centred = false;
+};
+
+// A block's result that has yet to join the residual stream.
+struct Branch {
+  Tensor values;
+  Norm norm;
+};
+
+// All that lies between two matrix products, in one trip through memory. Each part is optional:
+//   x += branch.norm(branch.values);  out = norm(x), quantized by rows if `out` is FP8
+struct RowPass {
+  Tensor x;
+  Branch branch;
+  Norm norm;
+  Tensor out;
+};
+
+// A 3x3 convolution with zero padding. The weight is [outputs, 3 * 3 * padded inputs].
+//
+// With `upsample`, the same convolution of the image enlarged 2x by repetition. Each of an output
+// pixel's four phases then sees only 2x2 input pixels, so the weight holds four 2x2 filters:
+// [phase * outputs, 2 * 2 * padded inputs].
+struct Convolution {
+  Tensor x;
+  Grid grid;  // of x
+  Layer layer;
+  bool upsample = false;
+  Tensor out;       // BF16 or FP32
+  Tensor residual;  // optional; may be `out`
+
+  int taps_per_side() const { return upsample ? 2 : 3; }
+  int phases_per_side() const { return upsample ? 2 : 1; }
+};
+
+struct GroupNorm {
+  Tensor x;
+  int groups = 0;
+  float eps = 0;
+  Tensor gain;
+  Tensor bias;
+  bool silu = false;
+  Tensor out;  // may be `x`
+};
+
+enum class Function : uint8_t { kIdentity, kSilu, kOnePlus, kTanh };
+
+// out = function(x) * gain. Either side is BF16 or FP32.
+struct Map {
+  Tensor x;
+  Function function = Function::kIdentity;
+  Tensor gain;  // optional
+  Tensor out;   // may be `x`
+};
+
+// latent += dt * (negative + guidance * (positive - negative)), all in FP32
+struct EulerStep {
+  Tensor latent;
+  Tensor positive;
+  Tensor negative;  // optional: without it, latent += dt * positive
+  float guidance = 1;
+  float dt = 0;
+  Tensor fault;  // one FP32 value, set to 1 if a result is not finite
+};
+
+// From FP32 in [-1, 1] to bytes. `out` is one row of packed pixels.
+struct ToPixels {
+  Tensor x;
+  Tensor out;
+  Tensor fault;  // as in EulerStep
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::Attention, op::Softmax,
+                        op::RowPass, op::Convolution, op::GroupNorm, op::Map, op::EulerStep,
+                        op::ToPixels>;
+
+}  // namespace linocut

@@ -1,0 +1,207 @@
+#include <fmt/format.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "core/parallel.h"
+#include "rig.h"
+
+namespace linocut::test {
+namespace {
+
+using enum DType;
+
+// Hopper keeps about 14 bits of an FP8 sum. This allows it a quarter of the 3.7% that quantizing
+// the operands costs anyway.
+constexpr double kFp8SumError = 0.037 / 4;
+
+struct Size {
+  int rows, cols, depth;
+};
+
+double tolerance(DType in, DType out) {
+  if (in == kFp8) return kFp8SumError;
+  return out == kF32 ? kF32Error : kBf16Error + kF32Error;
+}
+
+std::string name(std::string_view operation, DType type, Size size) {
+  return fmt::format("{}_{}_{}x{}x{}", operation, type == kFp8 ? "fp8" : "bf16", size.rows, size.cols, size.depth);
+}
+
+struct Product {
+  Operand x, weight;
+  Matrix result;
+};
+
+// Rows and columns differ in scale, and one token is all zeros. With `outlier`, one token has an
+// activation of 66,000, whose results overflow FP16.
+Product make_product(Rig& rig, DType type, Size size, bool outlier = false) {
+  Matrix x = rig.gaussian(size.rows, size.depth);
+  Matrix weight = rig.gaussian(size.cols, size.depth, 1 / std::sqrt(size.depth));
+  for (int k = 0; k < size.depth; ++k) {
+    for (int row = 0; row < size.rows; ++row) x(row, k) *= row == 2 ? 0 : 0.5 + row % 5 * 0.4;
+    for (int col = 0; col < size.cols; ++col) weight(col, k) *= (0.5 + col % 7 * 0.3) * (outlier ? 100 : 1);
+  }
+  if (outlier) x(1, 3) = 66000;
+  Product product{rig.put(type, x), rig.put(type, weight), {size.rows, size.cols}};
+  parallel_for(size.rows, worker_count(), [&](int64_t row, int) {
+    const double* inputs = &product.x.values(row, 0);
+    for (int col = 0; col < size.cols; ++col) {
+      product.result(row, col) =
+          std::transform_reduce(inputs, inputs + size.depth, &product.weight.values(col, 0), 0.0);
+    }
+  });
+  return product;
+}
+
+struct Extras {
+  bool bias = false;
+  bool residual = false;
+  bool outlier = false;
+  DType out = kBf16;
+};
+
+// Makes the output, which holds the residual if there is one, and adds the extras to `expected`.
+op::Linear add_extras(Rig& rig, const Extras& extras, const Tensor& x, const Tensor& weight, Matrix& expected) {
+  const Operand bias = extras.bias ? rig.biases(expected.cols) : Operand();
+  const Operand residual = extras.residual ? rig.put(kBf16, rig.gaussian(expected.rows, expected.cols)) : Operand();
+  for (int64_t row = 0; row < expected.rows; ++row) {
+    for (int64_t col = 0; col < expected.cols; ++col) {
+      if (extras.bias) expected(row, col) += bias.values(0, col);
+      if (extras.residual) expected(row, col) += residual.values(row, col);
+    }
+  }
+  return {x, {weight, bias.tensor},
+          extras.residual ? residual.tensor : rig.blank(extras.out, expected.rows, expected.cols),
+          residual.tensor};
+}
+
+Case linear(std::string_view label, DType type, Size size, Extras extras = {}) {
+  return {name(label, type, size), [=](Rig& rig) {
+            auto [x, weight, expected] = make_product(rig, type, size, extras.outlier);
+            const op::Linear op = add_extras(rig, extras, x.tensor, weight.tensor, expected);
+            rig.run(op);
+            rig.expect_close(op.out, expected, tolerance(type, extras.out));
+          }};
+}
+
+Case gated(DType type, Size size) {
+  return {name("gated", type, size), [=](Rig& rig) {
+            const auto [x, weight, both] = make_product(rig, type, {size.rows, 2 * size.cols, size.depth});
+            Matrix expected{size.rows, size.cols};
+            for (int row = 0; row < size.rows; ++row) {
+              for (int col = 0; col < size.cols; ++col) {
+                expected(row, col) = both(row, col) / (1 + std::exp(-both(row, col))) * both(row, size.cols + col);
+              }
+            }
+            const Tensor out = rig.blank(kBf16, size.rows, size.cols);
+            rig.run(op::GatedLinear{x.tensor, weight.tensor, out});
+            rig.expect_close(out, expected, tolerance(type, kBf16));
+          }};
+}
+
+void normalize_and_rotate(double* head, int dim, const double* gain, const double* angles, op::Pairing pairing) {
+  const double rms = std::sqrt(std::transform_reduce(head, head + dim, head, 0.0) / dim + 0.01);
+  for (int i = 0; i < dim; ++i) head[i] *= gain[i] / rms;
+  for (int j = 0; j < dim / 2; ++j) {
+    double& a = head[pairing == op::Pairing::kAdjacent ? 2 * j : j];
+    double& b = head[pairing == op::Pairing::kAdjacent ? 2 * j + 1 : j + dim / 2];
+    std::tie(a, b) = std::pair(a * angles[2 * j] - b * angles[2 * j + 1], a * angles[2 * j + 1] + b * angles[2 * j]);
+  }
+}
+
+Case qkv(DType type, int tokens, op::Heads heads, int depth, op::Pairing pairing) {
+  const Size size{tokens, heads.qkv_width(), depth};
+  return {name(pairing == op::Pairing::kAdjacent ? "qkv_adjacent" : "qkv_halves", type, size), [=](Rig& rig) {
+            auto [x, weight, expected] = make_product(rig, type, size);
+            const Operand gains[2] = {rig.gains(heads.dim), rig.gains(heads.dim)};
+            Matrix turns = rig.gaussian(tokens, heads.dim, 2);
+            for (size_t i = 0; i < turns.values.size(); i += 2) {
+              turns.values[i + 1] = std::sin(turns.values[i]);
+              turns.values[i] = std::cos(turns.values[i]);
+            }
+            const Operand angles = rig.put(kF32, turns);
+            for (int token = 0; token < tokens; ++token) {
+              for (int head = 0; head < heads.queries + heads.keys; ++head) {
+                normalize_and_rotate(&expected(token, head * heads.dim), heads.dim,
+                                     &gains[head < heads.queries ? 0 : 1].values(0, 0),
+                                     &angles.values(token, 0), pairing);
+              }
+            }
+            const Tensor out = rig.blank(kBf16, tokens, size.cols);
+            rig.run(op::QkvLinear{x.tensor, weight.tensor,
+                                  {heads, gains[0].tensor, gains[1].tensor, 0.01F, angles.tensor, pairing}, out});
+            rig.expect_close(out, expected, tolerance(type, kBf16));
+          }};
+}
+
+Matrix convolve(const op::Convolution& op, const Matrix& x, const Matrix& weight) {
+  const int side = op.taps_per_side();
+  const int phases = op.phases_per_side();
+  const int width = op.grid.width * phases;
+  Matrix out{x.rows * phases * phases, weight.rows / (phases * phases)};
+  parallel_for(out.rows, worker_count(), [&](int64_t pixel, int) {
+    const int phase_x = pixel % width % phases;
+    const int phase_y = pixel / width % phases;
+    for (int tap = 0; tap < side * side; ++tap) {
+      const int from_x = pixel % width / phases + tap % side - 1 + phase_x;
+      const int from_y = pixel / width / phases + tap / side - 1 + phase_y;
+      if (from_x < 0 || from_x >= op.grid.width || from_y < 0 || from_y >= op.grid.height) continue;
+      const double* inputs = &x(from_y * op.grid.width + from_x, 0);
+      for (int col = 0; col < out.cols; ++col) {
+        const double* filter = &weight((phase_y * 2 + phase_x) * out.cols + col, tap * weight.cols / (side * side));
+        out(pixel, col) += std::transform_reduce(inputs, inputs + x.cols, filter, 0.0);
+      }
+    }
+  });
+  return out;
+}
+
+Case convolution(Grid grid, int inputs, int outputs, bool upsample, Extras extras = {.bias = true}) {
+  return {fmt::format("{}_{}x{}_{}_to_{}", upsample ? "upsample" : "convolution", grid.width, grid.height, inputs, outputs),
+          [=](Rig& rig) {
+            const int depth = (upsample ? 4 : 9) * round_up(inputs, 8);
+            const Operand x = rig.put(kBf16, rig.gaussian(grid.cells(), inputs));
+            const Operand weight = rig.put(kBf16, rig.gaussian((upsample ? 4 : 1) * outputs, depth, 1 / std::sqrt(depth)));
+            Matrix expected = convolve({.grid = grid, .upsample = upsample}, x.values, weight.values);
+            const op::Linear op = add_extras(rig, extras, x.tensor, weight.tensor, expected);
+            rig.run(op::Convolution{op.x, grid, op.layer, upsample, op.out, op.residual});
+            rig.expect_close(op.out, expected, tolerance(kBf16, extras.out));
+          }};
+}
+
+}  // namespace
+
+std::vector<Case> product_cases() {
+  using enum op::Pairing;
+  std::vector<Case> cases;
+  for (const DType type : {kBf16, kFp8}) {
+    for (const int rows : {1, 63, 64, 65, 127, 129, 191, 192, 193}) {
+      cases.push_back(linear("linear", type, {rows, 136, 200}));
+    }
+    cases.insert(cases.end(),
+                 {linear("bias_f32", type, {70, 61, 40}, {.bias = true, .out = kF32}),
+                  linear("residual", type, {300, 264, 72}, {.bias = true, .residual = true}),
+                  linear("outlier", type, {40, 96, 256}, {.outlier = true}),
+                  linear("deep_f32", type, {33, 512, 12288}, {.out = kF32}),
+                  // Enough tiles for the larger shapes, pairs of blocks and several waves.
+                  linear("linear", type, {4128, 3840, 136}),
+                  linear("residual", type, {2000, 1032, 656}, {.residual = true}),
+                  linear("linear", type, {1050, 3848, 264}),
+                  gated(type, {1, 8, 8}), gated(type, {26, 9728, 72}), gated(type, {193, 200, 264}),
+                  gated(type, {1050, 2056, 136}), gated(type, {4128, 1920, 72}),
+                  qkv(type, 37, {3, 3, 40}, 120, kAdjacent), qkv(type, 37, {4, 2, 24}, 72, kHalves),
+                  qkv(type, 200, {3, 3, 128}, 384, kAdjacent), qkv(type, 26, {4, 1, 128}, 264, kHalves),
+                  qkv(type, 4128, {10, 10, 128}, 72, kAdjacent), qkv(type, 500, {32, 8, 128}, 72, kHalves)});
+  }
+  cases.insert(cases.end(),
+               {convolution({1, 1}, 8, 8, false), convolution({17, 13}, 4, 40, false),
+                convolution({33, 25}, 72, 136, false, {.bias = true, .residual = true}),
+                convolution({200, 150}, 32, 3, false, {.bias = true, .out = kF32}),
+                convolution({250, 190}, 24, 128, false, {.bias = true, .residual = true}),
+                convolution({1, 2}, 8, 8, true), convolution({19, 13}, 72, 72, true),
+                convolution({90, 70}, 24, 256, true)});
+  return cases;
+}
+
+}  // namespace linocut::test

@@ -1,0 +1,108 @@
+#include "rig.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "core/convert.h"
+
+namespace linocut::test {
+namespace {
+
+constexpr int kGuardRows = 2;
+constexpr int kPoison = 0xFF;
+
+double decode(const Tensor& host, int64_t row, int64_t col) {
+  switch (host.type) {
+    case DType::kF32:
+      return host.row<float>(row)[col];
+    case DType::kBf16:
+      return std::bit_cast<float>(uint32_t{host.row<uint16_t>(row)[col]} << 16);
+    case DType::kFp8:
+      return decode_fp8(host.row<uint8_t>(row)[col]) * host.scales[row];
+    default:
+      return host.row<uint8_t>(row)[col];
+  }
+}
+
+}  // namespace
+
+double decode_fp8(uint8_t code) {
+  const int exponent = code >> 3 & 15;
+  const int mantissa = code & 7;
+  if (exponent == 15 && mantissa == 7) return NAN;
+  const double magnitude =
+      exponent == 0 ? std::ldexp(mantissa / 8.0, -6) : std::ldexp(1 + mantissa / 8.0, exponent - 7);
+  return code >= 128 ? -magnitude : magnitude;
+}
+
+Matrix Rig::gaussian(int64_t rows, int64_t cols, double deviation, double mean) {
+  Matrix matrix{rows, cols};
+  std::normal_distribution<double> normal(mean, deviation);
+  for (double& value : matrix.values) value = normal(random_);
+  return matrix;
+}
+
+Tensor Rig::blank(DType type, int64_t rows, int64_t cols) {
+  const Tensor shape = Tensor::shaped(type, rows + 2 * kGuardRows, cols);
+  memory_.push_back(backend_.allocate(shape.storage_bytes()));
+  const Tensor bytes{DType::kU8, 1, shape.storage_bytes(), shape.storage_bytes(), memory_.back().get()};
+  backend_.upload(bytes, [](const Tensor& host) { std::memset(host.data, kPoison, host.cols); });
+  guarded_.push_back(shape.placed_at(bytes.data));
+  return guarded_.back().slice_rows(kGuardRows, rows);
+}
+
+Operand Rig::put(DType type, const Matrix& values) {
+  const Tensor tensor = blank(type, values.rows, values.cols);
+  backend_.upload(tensor, [&](const Tensor& host) {
+    std::memset(host.data, kPoison, host.rows * host.row_bytes);
+    for (int64_t row = 0; row < values.rows; ++row) {
+      const std::vector<float> narrow(&values(row, 0), &values(row, 0) + values.cols);
+      store_row(narrow.data(), host, row);
+    }
+  });
+  return {tensor, get(tensor)};
+}
+
+Matrix Rig::get(const Tensor& tensor) {
+  Matrix matrix{tensor.rows, tensor.cols};
+  backend_.download(tensor, [&](const Tensor& host) {
+    for (int64_t row = 0; row < host.rows; ++row) {
+      for (int64_t col = 0; col < host.cols; ++col) matrix(row, col) = decode(host, row, col);
+    }
+  });
+  return matrix;
+}
+
+void Rig::expect_close(const Tensor& actual, const Matrix& expected, double tolerance) {
+  const Matrix found = get(actual);
+  ASSERT_EQ(found.values.size(), expected.values.size());
+  double worst = 0;
+  for (int64_t row = 0; row < found.rows; ++row) {
+    double error = 0;
+    double length = 0;
+    for (int64_t col = 0; col < found.cols; ++col) {
+      error = std::hypot(error, found(row, col) - expected(row, col));
+      length = std::hypot(length, expected(row, col));
+    }
+    ASSERT_LE(error, tolerance * length) << "in row " << row << ", whose length is " << length;
+    if (length > 0) worst = std::max(worst, error / length);
+  }
+  testing::Test::RecordProperty("worst_row_error", std::to_string(worst));
+}
+
+void Rig::expect_guards_intact() {
+  for (const Tensor& tensor : guarded_) {
+    for (const int64_t first : {int64_t{0}, tensor.rows - kGuardRows}) {
+      const Matrix guard = get(tensor.slice_rows(first, kGuardRows));
+      EXPECT_TRUE(std::all_of(guard.values.begin(), guard.values.end(), [&](double value) {
+        return tensor.type == DType::kU8 ? value == kPoison : std::isnan(value);
+      })) << "written outside a tensor of " << tensor.cols << " columns";
+    }
+  }
+}
+
+}  // namespace linocut::test

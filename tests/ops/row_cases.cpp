@@ -1,0 +1,220 @@
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "rig.h"
+
+namespace linocut::test {
+namespace {
+
+using enum DType;
+
+constexpr float kEps = 1e-5F;
+
+Matrix normalized(Matrix x, const Matrix& gain, bool centred) {
+  for (int64_t row = 0; row < x.rows; ++row) {
+    double* first = &x(row, 0);
+    const double mean = centred ? std::accumulate(first, first + x.cols, 0.0) / x.cols : 0;
+    std::for_each(first, first + x.cols, [&](double& value) { value -= mean; });
+    const double rms = std::sqrt(std::transform_reduce(first, first + x.cols, first, 0.0) / x.cols + kEps);
+    for (int64_t col = 0; col < x.cols; ++col) x(row, col) *= gain(0, col) / rms;
+  }
+  return x;
+}
+
+// Ordinary rows stand beside one of zeros, one with 66,000 in it, one past FP16's range and one
+// so small that eps matters.
+Matrix harsh_rows(Rig& rig, int cols) {
+  Matrix rows = rig.gaussian(7, cols, 1, 0.3);
+  for (int col = 0; col < cols; ++col) {
+    rows(1, col) = 0;
+    rows(4, col) *= 1e6;
+    rows(5, col) *= 1e-3;
+  }
+  rows(2, cols - 1) = 66000;
+  return rows;
+}
+
+// Each row's scale must map its largest magnitude to 448, and each code must be a nearest one.
+void expect_quantized(Rig& rig, const Tensor& out, const Matrix& expected) {
+  const Matrix found = rig.get(out);
+  for (int64_t row = 0; row < expected.rows; ++row) {
+    double scale = 0;
+    for (int64_t col = 0; col < expected.cols; ++col) scale = std::max(scale, std::abs(expected(row, col)) / 448);
+    for (int64_t col = 0; col < expected.cols; ++col) {
+      const double magnitude = std::abs(expected(row, col));
+      double least = magnitude;
+      for (int code = 1; code < 127; ++code) least = std::min(least, std::abs(decode_fp8(code) * scale - magnitude));
+      // FP32's error in a sum that cancels is a share of its terms, not of the result.
+      ASSERT_LE(std::abs(found(row, col) - expected(row, col)), least + 1e-6 * (magnitude + 448 * scale))
+          << "at " << row << ", " << col;
+    }
+  }
+}
+
+struct Parts {
+  bool branch = false;
+  bool norm = false;
+  bool centred = false;
+  std::optional<DType> out;
+};
+
+Case row_pass(std::string_view label, int cols, Parts parts) {
+  return {fmt::format("{}_{}", label, cols), [=](Rig& rig) {
+            auto [x, expected] = rig.put(kBf16, harsh_rows(rig, cols));
+            op::RowPass op{.x = x};
+            if (parts.branch) {
+              const Operand branch = rig.put(kBf16, harsh_rows(rig, cols));
+              const Operand gain = rig.gains(cols);
+              op.branch = {branch.tensor, {gain.tensor, kEps}};
+              const Matrix added = normalized(branch.values, gain.values, false);
+              for (size_t i = 0; i < added.values.size(); ++i) expected.values[i] += added.values[i];
+            }
+            const Matrix stream = expected;
+            if (parts.norm) {
+              const Operand gain = rig.gains(cols);
+              op.norm = {gain.tensor, kEps, parts.centred};
+              expected = normalized(expected, gain.values, parts.centred);
+            }
+            if (parts.out) op.out = rig.blank(*parts.out, x.rows, cols);
+            rig.run(op);
+            rig.expect_close(x, stream, parts.branch ? kBf16Error + kF32Error : 0);
+            if (parts.out == kBf16) rig.expect_close(op.out, expected, kBf16Error + kF32Error);
+            if (parts.out == kFp8) expect_quantized(rig, op.out, expected);
+          }};
+}
+
+// Every BF16 value up to 448, in rows whose scale is exactly 1, must get the host's code.
+void check_every_fp8_code(Rig& rig) {
+  Matrix values{2, 17384};
+  for (int col = 0; col < values.cols; ++col) {
+    values(0, col) = std::min(448.0F, std::bit_cast<float>(static_cast<uint32_t>(col) << 16));
+    values(1, col) = -values(0, col);
+  }
+  const Tensor out = rig.blank(kFp8, values.rows, values.cols);
+  rig.run(op::RowPass{.x = rig.put(kBf16, values).tensor, .out = out});
+  EXPECT_EQ(rig.get(out).values, rig.put(kFp8, values).values.values);
+}
+
+// Saturation must not turn a fault into a plausible number.
+void check_quantizing_keeps_faults(Rig& rig) {
+  Matrix values = rig.gaussian(2, 64);
+  values(0, 9) = NAN;
+  values(1, 9) = INFINITY;
+  const Tensor out = rig.blank(kFp8, 2, 64);
+  rig.run(op::RowPass{.x = rig.put(kBf16, values).tensor, .out = out});
+  EXPECT_FALSE(std::isfinite(rig.get(out)(0, 9)));
+  EXPECT_FALSE(std::isfinite(rig.get(out)(1, 9)));
+}
+
+Case group_norm(int pixels, int channels, int groups, bool silu, double mean = 0.5) {
+  return {fmt::format("group_norm_{}x{}", pixels, channels), [=](Rig& rig) {
+            Matrix values = rig.gaussian(pixels, channels, 1, mean);
+            for (size_t i = 0; i < values.values.size(); ++i) values.values[i] += i % channels % 5 + 3.0 * i / values.values.size();
+            auto [x, expected] = rig.put(kBf16, values);
+            const Operand gain = rig.gains(channels);
+            const Operand bias = rig.biases(channels);
+            const int width = channels / groups;
+            for (int first = 0; first < channels; first += width) {
+              const auto at = [&, &matrix = expected](int i) -> double& { return matrix(i / width, first + i % width); };
+              const int count = pixels * width;
+              double centre = 0;
+              double variance = 0;
+              for (int i = 0; i < count; ++i) centre += at(i) / count;
+              for (int i = 0; i < count; ++i) variance += std::pow(at(i) - centre, 2) / count;
+              for (int i = 0; i < count; ++i) {
+                const double y = (at(i) - centre) / std::sqrt(variance + kEps) * gain.values(0, first + i % width) +
+                                 bias.values(0, first + i % width);
+                at(i) = silu ? y / (1 + std::exp(-y)) : y;
+              }
+            }
+            const Tensor out = silu ? x : rig.blank(kBf16, pixels, channels);
+            rig.run(op::GroupNorm{x, groups, kEps, gain.tensor, bias.tensor, silu, out});
+            rig.expect_close(out, expected, kBf16Error + kF32Error);
+          }};
+}
+
+Case map(const char* label, op::Function function, double (*reference)(double), DType from, DType to) {
+  return {fmt::format("map_{}", label), [=](Rig& rig) {
+            auto [x, expected] = rig.put(from, rig.gaussian(9, 301, 4));
+            const Operand gain = rig.gains(301);
+            for (size_t i = 0; i < expected.values.size(); ++i) {
+              expected.values[i] = reference(expected.values[i]) * gain.values(0, i % 301);
+            }
+            const Tensor out = rig.blank(to, 9, 301);
+            rig.run(op::Map{x, function, gain.tensor, out});
+            rig.expect_close(out, expected, to == kF32 ? 1e-6 : kBf16Error);
+          }};
+}
+
+void check_repeated_row(Rig& rig) {
+  const Operand row = rig.put(kBf16, rig.gaussian(1, 40));
+  const Tensor out = rig.blank(kF32, 3, 40);
+  rig.run(op::Map{.x = row.tensor.repeat_row(3), .out = out});
+  for (int i = 0; i < 3; ++i) rig.expect_close(out.slice_rows(i, 1), row.values, 0);
+}
+
+Case euler(bool guided) {
+  return {guided ? "euler_guided" : "euler", [=](Rig& rig) {
+            auto [latent, expected] = rig.put(kF32, rig.gaussian(35, 20));
+            const Operand positive = rig.put(kF32, rig.gaussian(35, 20));
+            const Operand negative = guided ? rig.put(kF32, rig.gaussian(35, 20)) : Operand();
+            for (size_t i = 0; i < expected.values.size(); ++i) {
+              const double base = guided ? negative.values.values[i] : positive.values.values[i];
+              expected.values[i] += 0.25 * (base + 3.5 * (positive.values.values[i] - base));
+            }
+            const Tensor fault = rig.put(kF32, {1, 1}).tensor;
+            rig.run(op::EulerStep{latent, positive.tensor, negative.tensor, 3.5F, 0.25F, fault});
+            rig.expect_close(latent, expected, 1e-6);
+            EXPECT_EQ(rig.get(fault)(0, 0), 0);
+
+            expected(34, 19) = guided ? NAN : INFINITY;
+            rig.run(op::EulerStep{latent, rig.put(kF32, expected).tensor, negative.tensor, 3.5F, 0.25F, fault});
+            EXPECT_EQ(rig.get(fault)(0, 0), 1);
+          }};
+}
+
+void check_pixels(Rig& rig) {
+  auto [x, values] = rig.put(kF32, rig.gaussian(333, 3));
+  const Tensor out = rig.blank(kU8, 1, 999);
+  const Tensor fault = rig.put(kF32, {1, 1}).tensor;
+  rig.run(op::ToPixels{x, out, fault});
+  const Matrix found = rig.get(out);
+  for (int i = 0; i < 999; ++i) {
+    ASSERT_NEAR(found.values[i], 255 * std::clamp(values.values[i] / 2 + 0.5, 0.0, 1.0), 0.5001);
+  }
+  EXPECT_EQ(rig.get(fault)(0, 0), 0);
+  values(332, 2) = NAN;
+  rig.run(op::ToPixels{rig.put(kF32, values).tensor, out, fault});
+  EXPECT_EQ(rig.get(fault)(0, 0), 1);
+}
+
+}  // namespace
+
+std::vector<Case> row_cases() {
+  using enum op::Function;
+  std::vector<Case> cases{
+      {"every_fp8_code", check_every_fp8_code},
+      {"quantizing_keeps_faults", check_quantizing_keeps_faults},
+      group_norm(1, 8, 2, true), group_norm(35, 24, 4, false), group_norm(4100, 96, 32, true),
+      group_norm(70000, 128, 32, true, 100), group_norm(50, 2048, 1, false),
+      map("identity", kIdentity, [](double x) { return x; }, kF32, kBf16),
+      map("silu", kSilu, [](double x) { return x / (1 + std::exp(-x)); }, kBf16, kF32),
+      map("one_plus", kOnePlus, [](double x) { return 1 + x; }, kF32, kF32),
+      map("tanh", kTanh, [](double x) { return std::tanh(x); }, kF32, kF32),
+      {"repeated_row", check_repeated_row}, euler(false), euler(true), {"pixels", check_pixels}};
+  for (const int cols : {8, 264, 1024, 1032, 3840, op::kMaxRowWidth}) {
+    cases.insert(cases.end(),
+                 {row_pass("quantize", cols, {.out = kFp8}),
+                  row_pass("norm", cols, {.norm = true, .out = kBf16}),
+                  row_pass("add", cols, {.branch = true}),
+                  row_pass("add_norm_quantize", cols, {.branch = true, .norm = true, .out = kFp8}),
+                  row_pass("add_layer_norm", cols, {true, true, true, kBf16})});
+  }
+  return cases;
+}
+
+}  // namespace linocut::test
