@@ -29,3 +29,19 @@ def assert_refused(arguments, *words, **options):
     assert result.stderr.endswith(message + "\n") and result.stdout == ""
     for word in words:
         assert str(word) in message
+
+
+def small_image(model, *options, device="cpu"):
+    """The arguments of a quick image. Options replace the defaults of the same name."""
+    defaults = {"-p": "a red fox", "-W": 32, "-H": 48, "--steps": 2, "--cfg": 1, "--seed": 5, "--device": device}
+    kept = [item for name, value in defaults.items() if name not in options for item in (name, value)]
+    return ["generate", "-m", model, *kept, *options]
+
+
+def draw(model, path, *options, device="cpu", **process_options):
+    linocut(*small_image(model, "-o", path, *options, device=device), **process_options)
+    return path.read_bytes()
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))

@@ -1,10 +1,11 @@
 """Z-Image folders with random weights, written by diffusers and transformers themselves."""
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass
 
 import torch
 from diffusers import AutoencoderKL, FlowMatchEulerDiscreteScheduler, ZImagePipeline, ZImageTransformer2DModel
-from transformers import Qwen2Tokenizer, Qwen3Config, Qwen3ForCausalLM, Qwen3Model
+from transformers import AutoTokenizer, Qwen2Tokenizer, Qwen3Config, Qwen3ForCausalLM, Qwen3Model
 
 PROMPT = "a red fox 在雪地里, 3 cubs 🦊"
 TEMPLATE = (
@@ -21,7 +22,7 @@ class Recipe:
     dtype: torch.dtype = torch.float32
     shard_size: str = "10GB"
     shift: float = 3.0
-    encoder_class: type = field(default=Qwen3Model)
+    encoder_class: type = Qwen3Model
 
 
 def heads(queries, keys, dim):
@@ -65,6 +66,15 @@ FULL_SIZE = Recipe(
 )
 
 
+def real_tokenizer():
+    """Qwen's, if LINOCUT_QWEN_TOKENIZER names a folder with it."""
+    if "LINOCUT_QWEN_TOKENIZER" not in os.environ:
+        return None
+    tokenizer = AutoTokenizer.from_pretrained(os.environ["LINOCUT_QWEN_TOKENIZER"])
+    tokenizer.chat_template = TEMPLATE  # earlier Qwens share only the vocabulary
+    return tokenizer
+
+
 def make_tokenizer():
     corpus = [PROMPT, "user assistant", "the quick brown fox jumps over a lazy dog in the snow"] * 3
     tokenizer = Qwen2Tokenizer().train_new_from_iterator(corpus, 320, show_progress=False)
@@ -83,12 +93,13 @@ def randomized(model, dtype):
             parameter.normal_(std=parameter[0].numel() ** -0.5)
         else:
             parameter.normal_(mean=1.0 if name.endswith("weight") else 0.0, std=0.3)
-    return torch.nn.Module.to(model, dtype).eval().requires_grad_(False)
+        parameter.data = parameter.data.to(dtype)  # not the buffers: rotary frequencies stay FP32
+    return model.eval().requires_grad_(False)
 
 
-def build(recipe, seed=0):
+def build(recipe, seed=0, tokenizer=None):
     torch.manual_seed(seed)
-    tokenizer = make_tokenizer()
+    tokenizer = tokenizer or make_tokenizer()
     config = Qwen3Config(**{"vocab_size": 400, "rope_theta": 1e6, "use_cache": False} | recipe.encoder)
     stages = len(recipe.vae["block_out_channels"])
     vae = AutoencoderKL(

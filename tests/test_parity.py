@@ -23,7 +23,6 @@ from stages import (
     reference_tokens,
     reference_velocity,
 )
-from transformers import AutoTokenizer
 
 MOST_ERROR = 1.5
 load = functools.cache(random_models.load)
@@ -156,9 +155,7 @@ def test_a_long_prompt_is_cut_as_the_reference_cuts_it(folder_of, device, tmp_pa
 def test_prompts_on_the_real_vocabulary(tmp_path):
     recipe = copy.deepcopy(RECIPES["narrow"])
     recipe.encoder["vocab_size"] = 151936
-    pipeline = random_models.build(recipe)
-    pipeline.tokenizer = AutoTokenizer.from_pretrained(os.environ["LINOCUT_QWEN_TOKENIZER"])
-    pipeline.tokenizer.chat_template = random_models.TEMPLATE  # earlier Qwens share the vocabulary only
+    pipeline = random_models.build(recipe, tokenizer=random_models.real_tokenizer())
     pipeline.save_pretrained(tmp_path / "model")
     for prompt in (PROMPT, "", "\n e\u0301  <think>\u00a012\t", "fox " * 600):
         found = linocut_stages(tmp_path / "model", "cpu", prompt, make_inputs(pipeline, 1, 2, 2), tmp_path)

@@ -11,10 +11,13 @@ void add_profile(const std::vector<OperationTime>& profile, Report& report) {
   report.text += fmt::format("\n{:<40} {:>6} {:>9} {:>9} {:>6} {:>8} {:>6}\n", "operation", "calls",
                              "ms", "us each", "share", "TFLOP/s", "GB/s");
   for (const auto& [name, calls, seconds, flops, bytes] : profile) {
-    report.fields["profile"].push_back(
-        {{"name", name}, {"calls", calls}, {"seconds", seconds}, {"flops", flops}, {"bytes", bytes}});
-    report.text += fmt::format("{:<40} {:6} {:9.2f} {:9.1f} {:5.1f}% {:8.4g} {:6.0f}\n", name, calls,
-                               seconds * 1e3, seconds * 1e6 / calls, 100 * seconds / total,
+    report.fields["profile"].push_back({{"name", name},
+                                        {"calls", calls},
+                                        {"seconds", seconds},
+                                        {"flops", flops},
+                                        {"bytes", bytes}});
+    report.text += fmt::format("{:<40} {:6} {:9.2f} {:9.1f} {:5.1f}% {:8.4g} {:6.0f}\n", name,
+                               calls, seconds * 1e3, seconds * 1e6 / calls, 100 * seconds / total,
                                flops / seconds / 1e12, bytes / seconds / 1e9);
   }
 }

@@ -80,8 +80,9 @@ Report run_generate(const Arguments& arguments, Terminal& terminal) {
   const Usage usage = pipeline.usage();
   report.fields = run_fields(pipeline.info(), settings, usage);
   report.fields.update({{"files", files}, {"images", images}, {"seconds", watch.seconds()}});
-  terminal.print(fmt::format("{:.2f} s on {}, of which {:.2f} s loading; peak {:.2f} GB", watch.seconds(),
-                             usage.device_name, usage.load_s, gigabytes(usage.peak_bytes)));
+  terminal.print(fmt::format("{:.2f} s on {}, of which {:.2f} s loading; peak {:.2f} GB",
+                             watch.seconds(), usage.device_name, usage.load_s,
+                             gigabytes(usage.peak_bytes)));
   return report;
 }
 

@@ -17,12 +17,14 @@ template <typename Value>
 CLI::Option* add_choice(CLI::App& command, const std::string& name, Value& to,
                         const std::map<std::string, Value>& choices, const std::string& help) {
   const auto choose = [&to, choices](const std::string& choice) { to = choices.at(choice); };
-  return command.add_option_function<std::string>(name, choose, help)->check(CLI::IsMember(choices));
+  return command.add_option_function<std::string>(name, choose, help)
+      ->check(CLI::IsMember(choices));
 }
 
 // In decimal only: CLI11 would read 010 as eight, and -1 as a large unsigned number.
 template <typename Integer, typename Target>
-CLI::Option* add_integer(CLI::App& command, const std::string& name, Target& to, const std::string& help) {
+CLI::Option* add_integer(CLI::App& command, const std::string& name, Target& to,
+                         const std::string& help) {
   const auto parse = [&to, name](const std::string& text) {
     Integer value = 0;
     const char* end = text.data() + text.size();
@@ -45,10 +47,12 @@ CLI::Option* add_model(CLI::App& command, ModelSource& source) {
     const auto replace = [&source, name = component](const std::string& path) {
       source.replacements[name] = path;
     };
-    command.add_option_function<std::string>(option, replace, "A file, folder or id to use instead")
+    command
+        .add_option_function<std::string>(option, replace, "A file, folder or id to use instead")
         ->needs(model);
   }
-  command.add_option("--variant", source.variant, "Whose defaults to use, if not the detected one's");
+  command.add_option("--variant", source.variant,
+                     "Whose defaults to use, if not the detected one's");
   return model;
 }
 
@@ -64,8 +68,11 @@ void add_sampling(CLI::App& command, Arguments& arguments) {
 void add_generate(CLI::App& command, Arguments& arguments) {
   add_model(command, arguments.pipeline.source)->required();
   command.add_option("-p,--prompt", arguments.request.prompt, "What to draw")->required();
-  command.add_option("--negative-prompt", arguments.request.negative_prompt, "What to avoid, with --cfg above 1");
-  command.add_option("-o,--output", arguments.output, "The PNG file [out.png, or the next free out-N.png]")
+  command.add_option("--negative-prompt", arguments.request.negative_prompt,
+                     "What to avoid, with --cfg above 1");
+  command
+      .add_option("-o,--output", arguments.output,
+                  "The PNG file [out.png, or the next free out-N.png]")
       ->check([](const std::string& path) {
         return CLI::detail::to_lower(path).ends_with(".png") ? "" : "the name must end in .png";
       });
@@ -88,7 +95,9 @@ void add_quantize(CLI::App& command, Arguments& arguments) {
 }
 
 void add_inspect(CLI::App& command, Arguments& arguments) {
-  command.add_option("path", arguments.pipeline.source.model, "A model's folder, or a safetensors file")
+  command
+      .add_option("path", arguments.pipeline.source.model,
+                  "A model's folder, or a safetensors file")
       ->required();
 }
 
@@ -99,7 +108,9 @@ void add_bench(CLI::App& command, Arguments& arguments) {
     source.model = name;
     source.synthetic = true;
   };
-  command.add_option_function<std::string>("--synthetic", choose, "Random weights at the size of z-image-turbo")
+  command
+      .add_option_function<std::string>("--synthetic", choose,
+                                        "Random weights at the size of z-image-turbo")
       ->excludes(model);
   command.callback([&source] {
     if (source.model.empty()) throw CLI::RequiredError("--model or --synthetic");
@@ -145,7 +156,8 @@ int execute(const Command& command, const Arguments& arguments, bool json) {
   } catch (const Cancelled& stop) {
     return report_failure(stop.what(), kSignalled + Terminal::stop_signal());
   } catch (const std::bad_alloc&) {
-    return report_failure("too little host memory. Close other programs, or choose a smaller size.", kFailed);
+    return report_failure("too little host memory. Close other programs, or choose a smaller size.",
+                          kFailed);
   } catch (const std::exception& error) {
     return report_failure(error.what(), kFailed);
   }
@@ -168,7 +180,8 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
   const auto chosen = [&](const Command& command) { return app.got_subcommand(command.name); };
-  return execute(*std::find_if(std::begin(kCommands), std::end(kCommands), chosen), arguments, json);
+  return execute(*std::find_if(std::begin(kCommands), std::end(kCommands), chosen), arguments,
+                 json);
 }
 
 }  // namespace

@@ -51,14 +51,16 @@ Fields run_fields(const ModelInfo& model, const Settings& settings, const Usage&
 }
 
 std::string describe(const ModelInfo& model, const Settings& settings) {
-  return fmt::format("{}, {}x{}, {} steps, cfg {}", model.variant.empty() ? model.family : model.variant,
-                     settings.width, settings.height, settings.steps, settings.cfg);
+  return fmt::format("{}, {}x{}, {} steps, cfg {}",
+                     model.variant.empty() ? model.family : model.variant, settings.width,
+                     settings.height, settings.steps, settings.cfg);
 }
 
 Report model_report(const ModelInfo& model) {
-  Report report{{{"family", or_null(model.family)},
-                 {"variant", or_null(model.variant)},
-                 {"format_version", model.format_version > 0 ? Fields(model.format_version) : Fields()}}};
+  Report report{
+      {{"family", or_null(model.family)},
+       {"variant", or_null(model.variant)},
+       {"format_version", model.format_version > 0 ? Fields(model.format_version) : Fields()}}};
   const bool whole = !model.family.empty();
   if (whole) {
     report.text = fmt::format(
@@ -70,20 +72,24 @@ Report model_report(const ModelInfo& model) {
   for (const ComponentInfo& component : model.components) {
     Fields& fields = report.fields["components"][component.name];
     fields = {{"parameters", component.parameters}, {"stored_types", component.stored_types}};
-    report.text += fmt::format("  {:<13} {:8.1f} M parameters", component.name, component.parameters / 1e6);
+    report.text +=
+        fmt::format("  {:<13} {:8.1f} M parameters", component.name, component.parameters / 1e6);
     if (whole) {
       fields.update({{"precision", component.precision},
                      {"quantized_layers", component.quantized_layers},
                      {"resident_bytes", component.resident_bytes}});
-      report.text += fmt::format(", {:6.3f} GB in {:<4}", gigabytes(component.resident_bytes), component.precision);
+      report.text += fmt::format(", {:6.3f} GB in {:<4}", gigabytes(component.resident_bytes),
+                                 component.precision);
     }
     report.text += fmt::format("  (tensors: {})\n", list_types(component));
     weights += component.resident_bytes;
   }
   if (whole) {
-    report.fields.update({{"weights_gb", gigabytes(weights)}, {"working_gb", gigabytes(model.working_bytes)}});
-    report.text += fmt::format("Memory: {0:.2f} GB of weights, and {1:.2f} GB more for a {2}x{2} image\n",
-                               gigabytes(weights), gigabytes(model.working_bytes), model.side);
+    report.fields.update(
+        {{"weights_gb", gigabytes(weights)}, {"working_gb", gigabytes(model.working_bytes)}});
+    report.text +=
+        fmt::format("Memory: {0:.2f} GB of weights, and {1:.2f} GB more for a {2}x{2} image\n",
+                    gigabytes(weights), gigabytes(model.working_bytes), model.side);
   }
   return report;
 }

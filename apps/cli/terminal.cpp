@@ -35,14 +35,16 @@ void Terminal::progress(std::string_view stage, int64_t done, int64_t total) {
     stage_watch_.lap();
   }
   // A log gets a line now and then, where a terminal gets a moving bar.
-  const bool due = interactive_ ? fresh || since_drawn_.seconds() > 0.05 : since_drawn_.seconds() > 5;
+  const bool due =
+      interactive_ ? fresh || since_drawn_.seconds() > 0.05 : since_drawn_.seconds() > 5;
   if (!due && !(interactive_ && done == total)) return;
   since_drawn_.lap();
   if (interactive_ && done == total) return fmt::print(stderr, "{}", kClearLine);
 
   const double share = total > 0 ? static_cast<double>(done) / total : 0;
-  std::string line = fmt::format("{:<12} [{:<{}}] {:3.0f}%", stage,
-                                 std::string(std::min(share, 1.0) * kBarWidth, '='), kBarWidth, 100 * share);
+  std::string line =
+      fmt::format("{:<12} [{:<{}}] {:3.0f}%", stage,
+                  std::string(std::min(share, 1.0) * kBarWidth, '='), kBarWidth, 100 * share);
   if (done > 0 && stage_watch_.seconds() > 1) {
     line += fmt::format(", {:.0f} s left", stage_watch_.seconds() * (1 / share - 1));
   }

@@ -23,15 +23,17 @@ class Unclaimed {
   StoredTensor claim(const std::string& name, bool may_be_fp8) {
     auto found = tensors_.extract(name);
     if (found.empty()) {
-      fail("{}: tensor {:?} is missing. Use a file in diffusers' layout, with the config that was "
-           "saved beside it.",
-           origin_, name);
+      fail(
+          "{}: tensor {:?} is missing. Use a file in diffusers' layout, with the config that was "
+          "saved beside it.",
+          origin_, name);
     }
     const StoredTensor& tensor = found.mapped();
     if (!tensor.type || (tensor.type == DType::kFp8 && !may_be_fp8)) {
-      fail("{}: tensor {:?} has type {}, and linocut reads it as F32, BF16 or F16. Start from the "
-           "dense model.",
-           tensor.origin, name, tensor.type_name);
+      fail(
+          "{}: tensor {:?} has type {}, and linocut reads it as F32, BF16 or F16. Start from the "
+          "dense model.",
+          tensor.origin, name, tensor.type_name);
     }
     return tensor;
   }
@@ -39,10 +41,11 @@ class Unclaimed {
   void require_all_known(const WeightList& list) const {
     for (const auto& [name, tensor] : tensors_) {
       if (list.ignores(name)) continue;
-      fail("{}: tensor {:?} is not part of the model that the config describes, and ignoring it "
-           "could give a wrong picture. Use the config that was saved with the file, or the "
-           "original model.",
-           tensor.origin, name);
+      fail(
+          "{}: tensor {:?} is not part of the model that the config describes, and ignoring it "
+          "could give a wrong picture. Use the config that was saved with the file, or the "
+          "original model.",
+          tensor.origin, name);
     }
   }
 
@@ -78,8 +81,10 @@ void choose_type(std::span<const Binding> parts, Scheme scheme) {
   const auto is_fp8 = [&](const Binding& part) { return part.scales || scheme == Scheme::kFp8; };
   for (const Binding& part : parts) {
     if (is_fp8(part) == is_fp8(parts[0])) continue;
-    fail("{}: only one of {:?} and {:?} is quantized, and they run as one layer. Add --quantize fp8.",
-         part.values.origin, parts[0].name, part.name);
+    fail(
+        "{}: only one of {:?} and {:?} is quantized, and they run as one layer. Add --quantize "
+        "fp8.",
+        part.values.origin, parts[0].name, part.name);
   }
   Tensor& weight = *parts[0].weight;
   weight = Tensor::shaped(is_fp8(parts[0]) ? DType::kFp8 : DType::kBf16, weight.rows, weight.cols);

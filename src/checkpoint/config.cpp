@@ -15,7 +15,8 @@ bool is_integer_in(const Json& value, int least, int most) {
 Config::Config(const fs::path& path) : Config(read_file(path), path.string()) {}
 
 Config::Config(std::string_view text, std::string origin)
-    : values_(std::make_shared<Json>(parse_json_object(text, origin))), origin_(std::move(origin)) {}
+    : values_(std::make_shared<Json>(parse_json_object(text, origin))),
+      origin_(std::move(origin)) {}
 
 const Json& Config::at(const std::string& key) const {
   static const Json absent;
@@ -30,7 +31,8 @@ Config Config::child(const std::string& key) const {
   return {has(key) ? at(key).dump() : "{}", origin_};
 }
 
-int Config::integer(const std::string& key, int least, int most, std::optional<int> fallback) const {
+int Config::integer(const std::string& key, int least, int most,
+                    std::optional<int> fallback) const {
   if (!has(key) && fallback) return *fallback;
   if (!is_integer_in(at(key), least, most)) {
     refuse(key, least == most ? std::to_string(least)

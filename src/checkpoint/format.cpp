@@ -15,15 +15,16 @@ constexpr const char* kVersionKey = "linocut_format_version";
 
 void check_version(const std::string& origin, const std::string& version) {
   if (version == std::to_string(kFormatVersion)) return;
-  fail("{}: has checkpoint format {:.20}, and this linocut reads up to {}. Upgrade linocut.", origin,
-       version, kFormatVersion);
+  fail("{}: has checkpoint format {:.20}, and this linocut reads up to {}. Upgrade linocut.",
+       origin, version, kFormatVersion);
 }
 
 // Matrices are stored as they are used. The rest keep their type, because the loader works on
 // them before it rounds.
 DType written_type(const Binding& binding) {
   if (binding.kind == WeightKind::kHostTable) return DType::kBf16;
-  const bool matrix = binding.kind == WeightKind::kMatrix || binding.kind == WeightKind::kQuantizable;
+  const bool matrix =
+      binding.kind == WeightKind::kMatrix || binding.kind == WeightKind::kQuantizable;
   return matrix ? binding.weight->type : binding.values.type.value();
 }
 

@@ -8,7 +8,9 @@
 namespace linocut {
 namespace {
 
-bool starts_weight(const Binding& binding) { return binding.weight != nullptr && binding.first == 0; }
+bool starts_weight(const Binding& binding) {
+  return binding.weight != nullptr && binding.first == 0;
+}
 
 // From [outputs, inputs, 3, 3] to the layout of op::Convolution.
 void load_filter(const Piece& piece, Backend& backend) {
@@ -49,7 +51,8 @@ void load_piece(const Piece& piece, Backend& backend) {
       return backend.upload(binding.weight->slice_cols(binding.first, piece.cols), fill);
     case WeightKind::kMatrix:
     case WeightKind::kQuantizable:
-      return backend.upload(binding.weight->slice_rows(binding.first + piece.first, piece.rows), fill);
+      return backend.upload(binding.weight->slice_rows(binding.first + piece.first, piece.rows),
+                            fill);
     case WeightKind::kFilter:
     case WeightKind::kUpsamplingFilter:
       return load_filter(piece, backend);

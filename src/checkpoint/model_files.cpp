@@ -28,9 +28,10 @@ Location find_weights(const Location& folder) {
 ModelFiles::ModelFiles(const ModelSource& source, Observer& observer)
     : root_(Location::resolve(source.model, observer)) {
   if (!(root_ / kIndexName).is_file()) {
-    fail("{}: has no {}, so it is not a model. Name the folder that holds transformer/ and vae/. "
-         "A single component goes in --transformer, --text-encoder or --vae.",
-         source.model, kIndexName);
+    fail(
+        "{}: has no {}, so it is not a model. Name the folder that holds transformer/ and vae/. "
+        "A single component goes in --transformer, --text-encoder or --vae.",
+        source.model, kIndexName);
   }
   if ((root_ / kManifestName).is_file()) manifest_ = read_manifest((root_ / kManifestName).fetch());
   for (const auto& [component, text] : source.replacements) {
@@ -74,8 +75,9 @@ std::vector<fs::path> ModelFiles::tokenizer_files() const {
   if (place.is_file()) return {place.fetch()};
   const bool whole = (place / "tokenizer.json").is_file();
   std::vector<fs::path> files;
-  for (const char* name : whole ? std::vector{"tokenizer.json", "tokenizer_config.json"}
-                                : std::vector{"vocab.json", "merges.txt", "tokenizer_config.json"}) {
+  for (const char* name : whole
+                              ? std::vector{"tokenizer.json", "tokenizer_config.json"}
+                              : std::vector{"vocab.json", "merges.txt", "tokenizer_config.json"}) {
     if ((place / name).is_file()) files.push_back((place / name).fetch());
   }
   return files;

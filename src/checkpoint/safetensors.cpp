@@ -21,12 +21,28 @@ struct ElementType {
   std::optional<DType> type;
 };
 
-constexpr ElementType kElementTypes[] = {
-    {"F32", 32, DType::kF32}, {"BF16", 16, DType::kBf16}, {"F16", 16, DType::kF16},
-    {"F8_E4M3", 8, DType::kFp8}, {"F64", 64}, {"I64", 64}, {"U64", 64}, {"C64", 64}, {"I32", 32},
-    {"U32", 32}, {"I16", 16}, {"U16", 16}, {"I8", 8}, {"U8", 8}, {"BOOL", 8}, {"F8_E5M2", 8},
-    {"F8_E8M0", 8}, {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8}, {"F6_E2M3", 6}, {"F6_E3M2", 6},
-    {"F4", 4}};
+constexpr ElementType kElementTypes[] = {{"F32", 32, DType::kF32},
+                                         {"BF16", 16, DType::kBf16},
+                                         {"F16", 16, DType::kF16},
+                                         {"F8_E4M3", 8, DType::kFp8},
+                                         {"F64", 64},
+                                         {"I64", 64},
+                                         {"U64", 64},
+                                         {"C64", 64},
+                                         {"I32", 32},
+                                         {"U32", 32},
+                                         {"I16", 16},
+                                         {"U16", 16},
+                                         {"I8", 8},
+                                         {"U8", 8},
+                                         {"BOOL", 8},
+                                         {"F8_E5M2", 8},
+                                         {"F8_E8M0", 8},
+                                         {"F8_E4M3FNUZ", 8},
+                                         {"F8_E5M2FNUZ", 8},
+                                         {"F6_E2M3", 6},
+                                         {"F6_E3M2", 6},
+                                         {"F4", 4}};
 
 template <typename Matches>
 const ElementType* find_type(Matches matches) {
@@ -42,9 +58,10 @@ Json read_header(const File& file, int64_t& data_start) {
   uint64_t length = 0;
   if (file.size() >= 8) file.read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length == 0 || length > kMaxHeaderBytes) {
-    fail("{}: is not a safetensors file. If it is a Git LFS pointer, run git lfs pull; otherwise "
-         "download it again.",
-         file.path().string());
+    fail(
+        "{}: is not a safetensors file. If it is a Git LFS pointer, run git lfs pull; otherwise "
+        "download it again.",
+        file.path().string());
   }
   data_start = 8 + length;
   if (data_start > file.size()) fail_damaged(file.path(), "the file is truncated in its header");
@@ -148,9 +165,10 @@ TensorSet read_sharded_safetensors(const fs::path& index) {
     for (const auto& [tensor, stored] : shard.tensors) {
       const auto listed = unseen.extract(tensor);
       if (listed.empty() || listed.mapped() != name) {
-        fail("{}: holds tensor {:?}, which {} does not list there. Take every shard and the index "
-             "from the same model.",
-             shard.origin, tensor, index.filename().string());
+        fail(
+            "{}: holds tensor {:?}, which {} does not list there. Take every shard and the index "
+            "from the same model.",
+            shard.origin, tensor, index.filename().string());
       }
     }
     set.tensors.merge(shard.tensors);
@@ -168,14 +186,16 @@ SafetensorsWriter::SafetensorsWriter(File file, std::vector<Entry> entries,
                                      const std::map<std::string, std::string>& metadata)
     : file_(std::move(file)) {
   // Wide types first, so that every tensor is aligned for readers that map the file.
-  std::stable_sort(entries.begin(), entries.end(),
-                   [](const Entry& a, const Entry& b) { return size_of(a.type) > size_of(b.type); });
+  std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+    return size_of(a.type) > size_of(b.type);
+  });
   Json header{{"__metadata__", metadata}};
   int64_t end = 0;
   for (const Entry& entry : entries) {
     const int64_t begin = offsets_[entry.name] = end;
     end += element_count(entry.shape) * size_of(entry.type);
-    const auto* type = find_type([&](const ElementType& known) { return known.type == entry.type; });
+    const auto* type =
+        find_type([&](const ElementType& known) { return known.type == entry.type; });
     header[entry.name] = {
         {"dtype", type->name}, {"shape", entry.shape}, {"data_offsets", {begin, end}}};
   }

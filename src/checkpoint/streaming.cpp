@@ -71,10 +71,12 @@ void read_piece(const Piece& piece, const Tensor& to) {
   if (to.scales == nullptr) return;
   const std::span scales(to.scales, piece.rows);
   if (binding.scales) read_scales(*binding.scales, piece.first, scales);
-  if (!std::all_of(scales.begin(), scales.end(), [](float scale) { return std::isfinite(scale); })) {
-    fail("{}: tensor {:?} holds values that are not finite. The file is damaged: download or make "
-         "it again.",
-         binding.values.origin, binding.name);
+  if (!std::all_of(scales.begin(), scales.end(),
+                   [](float scale) { return std::isfinite(scale); })) {
+    fail(
+        "{}: tensor {:?} holds values that are not finite. The file is damaged: download or make "
+        "it again.",
+        binding.values.origin, binding.name);
   }
 }
 

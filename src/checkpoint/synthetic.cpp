@@ -36,7 +36,8 @@ StoredTensor gaussian(const Shape& shape, uint64_t seed, float mean, float devia
     const int64_t end = (offset + bytes.size()) / sizeof(float);
     for (int64_t at = offset / sizeof(float); at < end;) {
       const int64_t count = std::min(kRunLength - at % kRunLength, end - at);
-      const float* run = &pool()[scramble(seed << 32 | at / kRunLength) % kPoolSize + at % kRunLength];
+      const float* run =
+          &pool()[scramble(seed << 32 | at / kRunLength) % kPoolSize + at % kRunLength];
       to = std::transform(run, run + count, to, [=](float x) { return mean + deviation * x; });
       at += count;
     }

@@ -54,7 +54,8 @@ struct Tensor {
   }
 
   Tensor slice_rows(int64_t first, int64_t count) const {
-    return {type, count, cols, row_bytes, data ? row(first) : data, scales ? scales + first : scales};
+    return {
+        type, count, cols, row_bytes, data ? row(first) : data, scales ? scales + first : scales};
   }
 
   Tensor slice_cols(int64_t first, int64_t count) const {

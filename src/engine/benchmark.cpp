@@ -27,7 +27,8 @@ Job make_job(const Engine& engine, const BenchmarkOptions& options, uint64_t run
 
 Timings medians_of(std::vector<Timings> runs) {
   Timings medians;
-  for (const auto field : {&Timings::encode_s, &Timings::step_s, &Timings::decode_s, &Timings::image_s}) {
+  for (const auto field :
+       {&Timings::encode_s, &Timings::step_s, &Timings::decode_s, &Timings::image_s}) {
     std::sort(runs.begin(), runs.end(),
               [&](const Timings& a, const Timings& b) { return a.*field < b.*field; });
     medians.*field = (runs[(runs.size() - 1) / 2].*field + runs[runs.size() / 2].*field) / 2;
@@ -62,13 +63,15 @@ BenchmarkResult benchmark(const PipelineOptions& pipeline, const BenchmarkOption
   if (options.runs < 1) fail("a benchmark needs at least one run.");
   Engine engine(pipeline, observer);
   const auto time = [&](int run) { return engine.run(make_job(engine, options, run)).timings; };
-  BenchmarkResult result{.settings = engine.settle(options.request), .first_image_s = time(0).image_s};
+  BenchmarkResult result{.settings = engine.settle(options.request),
+                         .first_image_s = time(0).image_s};
   std::vector<Timings> runs;
   for (int run = 1; run <= options.runs; ++run) runs.push_back(time(run));
   result.medians = medians_of(runs);
   result.model = engine.open_model().info();
   result.usage = engine.usage();
-  if (options.profile) result.profile = profile(engine, make_job(engine, options, options.runs + 1));
+  if (options.profile)
+    result.profile = profile(engine, make_job(engine, options, options.runs + 1));
   return result;
 }
 

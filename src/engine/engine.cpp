@@ -61,9 +61,10 @@ Settings Engine::settle(const Request& request) const {
   const Family& family = model_.family();
   const Variant* variant = model_.variant();
   if (variant == nullptr && !(request.steps && request.cfg)) {
-    fail("{}: its files do not tell which variant of {} it is. Give --variant ({}), or both --steps "
-         "and --cfg.",
-         model_.files().root().path().string(), family.name, variant_names({&family, 1}));
+    fail(
+        "{}: its files do not tell which variant of {} it is. Give --variant ({}), or both --steps "
+        "and --cfg.",
+        model_.files().root().path().string(), family.name, variant_names({&family, 1}));
   }
   const Settings settings{request.width.value_or(family.side), request.height.value_or(family.side),
                           request.steps ? *request.steps : variant->steps,
@@ -75,7 +76,8 @@ Settings Engine::settle(const Request& request) const {
     fail("{} steps are not possible. Choose from 1 to {}.", settings.steps, kMaxSteps);
   }
   if (!std::isfinite(settings.cfg) || settings.cfg < 1) {
-    fail("a guidance scale of {} is not possible. Choose 1, which turns it off, or more.", settings.cfg);
+    fail("a guidance scale of {} is not possible. Choose 1, which turns it off, or more.",
+         settings.cfg);
   }
   return settings;
 }
@@ -88,7 +90,8 @@ std::vector<int32_t> Engine::tokenize(const std::string& prompt) {
   std::vector<int32_t> tokens = tokenizer_->encode(model_.model().apply_template(prompt));
   const size_t most = model_.model().limits().tokens;
   if (tokens.size() > most) {
-    observer_.notice(fmt::format("a prompt of {} tokens was cut to its first {}.", tokens.size(), most));
+    observer_.notice(
+        fmt::format("a prompt of {} tokens was cut to its first {}.", tokens.size(), most));
     tokens.resize(most);
   }
   return tokens;
@@ -104,10 +107,11 @@ void Engine::make_room(const Job& job) {
   const int64_t weights = resident_bytes(model_.bindings());
   const int64_t available = device.free_bytes() + arena_bytes_ + (weights_ ? weights : 0);
   if (weights + working + kSpareBytes > available) {
-    fail("too little memory on {}: the weights need {:.2f} GB and a {}x{} image {:.2f} GB more, but "
-         "{:.2f} GB are free. Choose a smaller size, use --quantize fp8, or close other programs.",
-         usage_.device, weights / 1e9, job.settings.width, job.settings.height,
-         (working + kSpareBytes) / 1e9, available / 1e9);
+    fail(
+        "too little memory on {}: the weights need {:.2f} GB and a {}x{} image {:.2f} GB more, but "
+        "{:.2f} GB are free. Choose a smaller size, use --quantize fp8, or close other programs.",
+        usage_.device, weights / 1e9, job.settings.width, job.settings.height,
+        (working + kSpareBytes) / 1e9, available / 1e9);
   }
   if (!weights_) {
     const Stopwatch watch;

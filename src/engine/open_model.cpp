@@ -62,7 +62,8 @@ OpenModel::OpenModel(const ModelSource& source, Observer& observer) {
   } else {
     const ModelFiles& files = files_.emplace(source, observer);
     family_ = &family_of(Config(files.index_path()));
-    model_ = family_->create([&](const std::string& name) { return Config(files.config_path(name)); });
+    model_ =
+        family_->create([&](const std::string& name) { return Config(files.config_path(name)); });
     clues = {files.root().repository(), files.manifest().value_or(Manifest()).variant,
              model_->likely_variant()};
   }

@@ -6,7 +6,8 @@
 
 namespace linocut {
 
-// A model whose configs have been read. Binding then opens its weight files, and loading reads them.
+// A model whose configs have been read. Binding then opens its weight files, and loading reads
+// them.
 class OpenModel {
  public:
   OpenModel(const ModelSource& source, Observer& observer);

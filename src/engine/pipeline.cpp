@@ -8,7 +8,8 @@ namespace linocut {
 namespace {
 
 // The text that image viewers and web interfaces know. It names no path, since pictures get shared.
-std::string parameters_text(const Request& request, const Settings& settings, const ModelInfo& model) {
+std::string parameters_text(const Request& request, const Settings& settings,
+                            const ModelInfo& model) {
   std::string text = request.prompt + "\n";
   if (settings.guided() && !request.negative_prompt.empty()) {
     text += "Negative prompt: " + request.negative_prompt + "\n";
@@ -16,7 +17,8 @@ std::string parameters_text(const Request& request, const Settings& settings, co
   text += fmt::format(
       "Steps: {}, Sampler: Euler, CFG scale: {}, Seed: {}, Size: {}x{}, Model: {}, RNG: {}",
       settings.steps, settings.cfg, request.seed, settings.width, settings.height,
-      model.variant.empty() ? model.family : model.variant, request.rng == Rng::kCpu ? "CPU" : "GPU");
+      model.variant.empty() ? model.family : model.variant,
+      request.rng == Rng::kCpu ? "CPU" : "GPU");
   for (const ComponentInfo& component : model.components) {
     text += fmt::format(", {}: {}", component.name, component.precision);
   }

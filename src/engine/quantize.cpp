@@ -7,9 +7,10 @@ namespace {
 void check_target(const fs::path& target, bool replace) {
   if (!fs::exists(target) || (fs::is_directory(target) && fs::is_empty(target))) return;
   if (!fs::exists(target / kManifestName)) {
-    fail("{}: exists and is not a linocut checkpoint, so even --force leaves it alone. Name a new "
-         "or empty folder.",
-         target.string());
+    fail(
+        "{}: exists and is not a linocut checkpoint, so even --force leaves it alone. Name a new "
+        "or empty folder.",
+        target.string());
   }
   if (!replace) {
     fail("{}: is already a checkpoint. Name another folder, or add --force to replace it.",

@@ -32,7 +32,8 @@ std::vector<float> denoise(Context& context, const Model& model, const Job& job,
   timings.encode_s = watch.lap();
 
   const std::vector<float> times = model.times(job.settings.steps);
-  sample(context, *model.prepare(context, encoded, layout, times), patches, times, job.settings.cfg);
+  sample(context, *model.prepare(context, encoded, layout, times), patches, times,
+         job.settings.cfg);
   timings.step_s = watch.lap() / (job.settings.steps * job.prompts.size());
   return download_patches(context, layout, patches);
 }
@@ -46,8 +47,9 @@ std::vector<uint8_t> to_pixels(Context& context, const Tensor& rgb) {
     pixels.assign(host.row<uint8_t>(0), host.row<uint8_t>(0) + host.cols);
   });
   if (fault.raised()) {
-    fail("the VAE's output is not finite, so there is no picture. Its weights may be damaged: "
-         "download them again.");
+    fail(
+        "the VAE's output is not finite, so there is no picture. Its weights may be damaged: "
+        "download them again.");
   }
   return pixels;
 }

@@ -1,22 +1,27 @@
 #pragma once
 
-#include <span>
-#include <vector>
+#include <array>
+
+#include "ops/context.h"
 
 namespace linocut {
 
-// One axis of a rotary embedding, in the layout of op::HeadRotation::angles. Pair j of `width`
-// channels turns by position * theta^(-2j / width).
-class RotaryAxis {
+// The rotary embedding of one sequence. Within an axis of `width` channels, pair j turns by
+// position * theta^(-2j / width).
+class RotaryTable {
  public:
-  RotaryAxis(int width, double theta, int positions);
+  using Axes = std::array<int, 3>;
 
-  // Returns the rest of the row.
-  std::span<float> write(int position, std::span<float> row) const;
+  RotaryTable(Context& context, Axes widths, double theta, op::Pairing pairing, int64_t tokens,
+              const std::function<Axes(int token)>& position_of);
+
+  op::Rotary of_tokens(int64_t first, int64_t count) const;
 
  private:
-  int width_;
-  std::vector<float> table_;
+  Buffer positions_;
+  Buffer frequencies_;
+  Axes widths_;
+  op::Pairing pairing_;
 };
 
 }  // namespace linocut

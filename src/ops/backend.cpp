@@ -13,7 +13,8 @@ std::unique_ptr<Backend> open_backend(std::string_view device) {
   int index = 0;
   bool known = device == "cpu" || device == "cuda";
   if (device.starts_with(kIndexed)) {
-    const auto [end, error] = std::from_chars(device.begin() + kIndexed.size(), device.end(), index);
+    const auto [end, error] =
+        std::from_chars(device.begin() + kIndexed.size(), device.end(), index);
     known = error == std::errc() && end == device.end() && index >= 0;
   }
   if (!known) fail("'{}' is not a device. Use auto, cpu, cuda or cuda:N.", device);

@@ -53,19 +53,22 @@ LINOCUT_SHARED void apply(const ToPixels& op, int64_t row, int64_t col) {
   flag_unless_finite(value, op.fault);
 }
 
+LINOCUT_SHARED float angle_of(const Rotary& rotary, int64_t token, int pair) {
+  return load(rotary.positions, token, rotary.axis_of(pair)) * load(rotary.frequencies, 0, pair);
+}
+
 // Turns pair `pair` of one head, whose RMS norm comes to a factor of `inverse_rms`.
 LINOCUT_SHARED void rotate_pair(const HeadRotation& rotation, const Tensor& qkv, int64_t token,
-                                int head, int pair, float inverse_rms) {
+                                int head, int pair, float inverse_rms, float cosine, float sine) {
   const int dim = rotation.heads.dim;
-  const bool adjacent = rotation.pairing == Pairing::kAdjacent;
+  const bool adjacent = rotation.rotary.pairing == Pairing::kAdjacent;
   const int first = adjacent ? 2 * pair : pair;
   const int second = adjacent ? first + 1 : first + dim / 2;
   const Tensor& gain = head < rotation.heads.queries ? rotation.query_gain : rotation.key_gain;
   const float a = load(qkv, token, head * dim + first) * inverse_rms * load(gain, 0, first);
   const float b = load(qkv, token, head * dim + second) * inverse_rms * load(gain, 0, second);
-  const float* angle = rotation.angles.row<float>(token) + 2 * pair;
-  store(qkv, token, head * dim + first, a * angle[0] - b * angle[1]);
-  store(qkv, token, head * dim + second, a * angle[1] + b * angle[0]);
+  store(qkv, token, head * dim + first, a * cosine - b * sine);
+  store(qkv, token, head * dim + second, a * sine + b * cosine);
 }
 
 }  // namespace linocut::op

@@ -55,14 +55,27 @@ struct Heads {
 // Which channels of a head turn together: (2j, 2j + 1), or (j, j + dim / 2).
 enum class Pairing : uint8_t { kAdjacent, kHalves };
 
+// A rotary embedding over up to three axes. Pair j of a head turns by frequencies[j] times the
+// token's position on the axis that j belongs to.
+struct Rotary {
+  Tensor positions;     // FP32 [tokens, 3]
+  Tensor frequencies;   // FP32 [1, dim / 2]
+  int second_axis = 0;  // its first pair
+  int third_axis = 0;
+  Pairing pairing = Pairing::kAdjacent;
+
+  LINOCUT_SHARED int axis_of(int pair) const {
+    return (pair >= second_axis) + (pair >= third_axis);
+  }
+};
+
 // What happens to each query and key head: RMS norm, then the rotary embedding.
 struct HeadRotation {
   Heads heads;
   Tensor query_gain;
   Tensor key_gain;
   float eps = 0;
-  Tensor angles;  // FP32 [tokens, dim]: the cosine and sine of pair j at 2j and 2j + 1
-  Pairing pairing = Pairing::kAdjacent;
+  Rotary rotary;
 };
 
 // out = [queries | keys | values] of x
@@ -166,8 +179,8 @@ struct ToPixels {
 
 }  // namespace op
 
-using Op = std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::Attention, op::Softmax,
-                        op::RowPass, op::Convolution, op::GroupNorm, op::Map, op::EulerStep,
-                        op::ToPixels>;
+using Op =
+    std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::Attention, op::Softmax,
+                 op::RowPass, op::Convolution, op::GroupNorm, op::Map, op::EulerStep, op::ToPixels>;
 
 }  // namespace linocut

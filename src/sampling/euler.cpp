@@ -38,9 +38,10 @@ void sample(Context& context, const Denoiser& denoiser, const Tensor& patches,
     context.run(op::EulerStep{patches, positive, negative, guidance, times[step + 1] - times[step],
                               fault.flag()});
     if (fault.raised()) {
-      fail("the latent is not finite after step {} of {}, so there is no picture. The weights may "
-           "be damaged: download or quantize them again{}.",
-           step + 1, steps, guidance > 1 ? ", or lower --cfg" : "");
+      fail(
+          "the latent is not finite after step {} of {}, so there is no picture. The weights may "
+          "be damaged: download or quantize them again{}.",
+          step + 1, steps, guidance > 1 ? ", or lower --cfg" : "");
     }
     context.progress("denoise", step + 1, steps);
     // Every step takes the same memory.

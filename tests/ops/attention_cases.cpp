@@ -12,7 +12,8 @@ namespace {
 
 void softmax(double* scores, int64_t count, double scale) {
   const double largest = *std::max_element(scores, scores + count);
-  std::transform(scores, scores + count, scores, [&](double s) { return std::exp((s - largest) * scale); });
+  std::transform(scores, scores + count, scores,
+                 [&](double s) { return std::exp((s - largest) * scale); });
   const double total = std::accumulate(scores, scores + count, 0.0);
   std::transform(scores, scores + count, scores, [&](double weight) { return weight / total; });
 }
@@ -42,7 +43,8 @@ Matrix attend(const Matrix& qkv, op::Heads heads, bool causal) {
 // Rows range from flat to peaked. With `harsh`, the keys also share a large offset, grow along the
 // sequence so that the largest score keeps moving, and the values overflow FP16.
 Case attention(int tokens, op::Heads heads, bool causal, bool harsh = false) {
-  return {fmt::format("attention_{}x{}x{}{}{}", tokens, heads.queries, heads.dim, causal ? "_causal" : "", harsh ? "_harsh" : ""),
+  return {fmt::format("attention_{}x{}x{}{}{}", tokens, heads.queries, heads.dim,
+                      causal ? "_causal" : "", harsh ? "_harsh" : ""),
           [=](Rig& rig) {
             Matrix values = rig.gaussian(tokens, heads.qkv_width());
             for (int token = 0; token < tokens; ++token) {
@@ -52,7 +54,9 @@ Case attention(int tokens, op::Heads heads, bool causal, bool harsh = false) {
                 if (head < heads.queries) {
                   value *= token % 4 * 1.5;
                 } else if (harsh) {
-                  value = head < heads.queries + heads.keys ? value * (1 + 8.0 * token / tokens) + 30 : value * 1e6;
+                  value = head < heads.queries + heads.keys
+                              ? value * (1 + 8.0 * token / tokens) + 30
+                              : value * 1e6;
                 }
               }
             }

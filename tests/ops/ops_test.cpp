@@ -45,11 +45,9 @@ TEST_P(Operation, MatchesReference) {
   rig.expect_guards_intact();
 }
 
-INSTANTIATE_TEST_SUITE_P(, Operation,
-                         testing::Combine(testing::Values("cpu", "cuda"), testing::ValuesIn(all_cases())),
-                         [](const auto& info) {
-                           return std::get<0>(info.param) + "_" + std::get<1>(info.param).name;
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    , Operation, testing::Combine(testing::Values("cpu", "cuda"), testing::ValuesIn(all_cases())),
+    [](const auto& info) { return std::get<0>(info.param) + "_" + std::get<1>(info.param).name; });
 
 }  // namespace
 }  // namespace linocut::test

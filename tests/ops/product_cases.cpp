@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <complex>
 #include <numeric>
 
 #include "core/parallel.h"
@@ -25,7 +26,8 @@ double tolerance(DType in, DType out) {
 }
 
 std::string name(std::string_view operation, DType type, Size size) {
-  return fmt::format("{}_{}_{}x{}x{}", operation, type == kFp8 ? "fp8" : "bf16", size.rows, size.cols, size.depth);
+  return fmt::format("{}_{}_{}x{}x{}", operation, type == kFp8 ? "fp8" : "bf16", size.rows,
+                     size.cols, size.depth);
 }
 
 struct Product {
@@ -40,7 +42,8 @@ Product make_product(Rig& rig, DType type, Size size, bool outlier = false) {
   Matrix weight = rig.gaussian(size.cols, size.depth, 1 / std::sqrt(size.depth));
   for (int k = 0; k < size.depth; ++k) {
     for (int row = 0; row < size.rows; ++row) x(row, k) *= row == 2 ? 0 : 0.5 + row % 5 * 0.4;
-    for (int col = 0; col < size.cols; ++col) weight(col, k) *= (0.5 + col % 7 * 0.3) * (outlier ? 100 : 1);
+    for (int col = 0; col < size.cols; ++col)
+      weight(col, k) *= (0.5 + col % 7 * 0.3) * (outlier ? 100 : 1);
   }
   if (outlier) x(1, 3) = 66000;
   Product product{rig.put(type, x), rig.put(type, weight), {size.rows, size.cols}};
@@ -62,16 +65,19 @@ struct Extras {
 };
 
 // Makes the output, which holds the residual if there is one, and adds the extras to `expected`.
-op::Linear add_extras(Rig& rig, const Extras& extras, const Tensor& x, const Tensor& weight, Matrix& expected) {
+op::Linear add_extras(Rig& rig, const Extras& extras, const Tensor& x, const Tensor& weight,
+                      Matrix& expected) {
   const Operand bias = extras.bias ? rig.biases(expected.cols) : Operand();
-  const Operand residual = extras.residual ? rig.put(kBf16, rig.gaussian(expected.rows, expected.cols)) : Operand();
+  const Operand residual =
+      extras.residual ? rig.put(kBf16, rig.gaussian(expected.rows, expected.cols)) : Operand();
   for (int64_t row = 0; row < expected.rows; ++row) {
     for (int64_t col = 0; col < expected.cols; ++col) {
       if (extras.bias) expected(row, col) += bias.values(0, col);
       if (extras.residual) expected(row, col) += residual.values(row, col);
     }
   }
-  return {x, {weight, bias.tensor},
+  return {x,
+          {weight, bias.tensor},
           extras.residual ? residual.tensor : rig.blank(extras.out, expected.rows, expected.cols),
           residual.tensor};
 }
@@ -87,11 +93,13 @@ Case linear(std::string_view label, DType type, Size size, Extras extras = {}) {
 
 Case gated(DType type, Size size) {
   return {name("gated", type, size), [=](Rig& rig) {
-            const auto [x, weight, both] = make_product(rig, type, {size.rows, 2 * size.cols, size.depth});
+            const auto [x, weight, both] =
+                make_product(rig, type, {size.rows, 2 * size.cols, size.depth});
             Matrix expected{size.rows, size.cols};
             for (int row = 0; row < size.rows; ++row) {
               for (int col = 0; col < size.cols; ++col) {
-                expected(row, col) = both(row, col) / (1 + std::exp(-both(row, col))) * both(row, size.cols + col);
+                expected(row, col) =
+                    both(row, col) / (1 + std::exp(-both(row, col))) * both(row, size.cols + col);
               }
             }
             const Tensor out = rig.blank(kBf16, size.rows, size.cols);
@@ -100,37 +108,43 @@ Case gated(DType type, Size size) {
           }};
 }
 
-void normalize_and_rotate(double* head, int dim, const double* gain, const double* angles, op::Pairing pairing) {
+void normalize_and_rotate(double* head, int dim, const double* gain,
+                          const std::vector<double>& angles, op::Pairing pairing) {
   const double rms = std::sqrt(std::transform_reduce(head, head + dim, head, 0.0) / dim + 0.01);
   for (int i = 0; i < dim; ++i) head[i] *= gain[i] / rms;
   for (int j = 0; j < dim / 2; ++j) {
     double& a = head[pairing == op::Pairing::kAdjacent ? 2 * j : j];
     double& b = head[pairing == op::Pairing::kAdjacent ? 2 * j + 1 : j + dim / 2];
-    std::tie(a, b) = std::pair(a * angles[2 * j] - b * angles[2 * j + 1], a * angles[2 * j + 1] + b * angles[2 * j]);
+    const std::complex<double> turned = std::complex(a, b) * std::polar(1.0, angles[j]);
+    a = turned.real();
+    b = turned.imag();
   }
 }
 
 Case qkv(DType type, int tokens, op::Heads heads, int depth, op::Pairing pairing) {
   const Size size{tokens, heads.qkv_width(), depth};
-  return {name(pairing == op::Pairing::kAdjacent ? "qkv_adjacent" : "qkv_halves", type, size), [=](Rig& rig) {
+  return {name(pairing == op::Pairing::kAdjacent ? "qkv_adjacent" : "qkv_halves", type, size),
+          [=](Rig& rig) {
             auto [x, weight, expected] = make_product(rig, type, size);
             const Operand gains[2] = {rig.gains(heads.dim), rig.gains(heads.dim)};
-            Matrix turns = rig.gaussian(tokens, heads.dim, 2);
-            for (size_t i = 0; i < turns.values.size(); i += 2) {
-              turns.values[i + 1] = std::sin(turns.values[i]);
-              turns.values[i] = std::cos(turns.values[i]);
-            }
-            const Operand angles = rig.put(kF32, turns);
+            const Operand positions = rig.put(kF32, rig.gaussian(tokens, 3, 300));
+            const Operand frequencies = rig.put(kF32, rig.gaussian(1, heads.dim / 2, 0.5));
+            const op::Rotary rotary{positions.tensor, frequencies.tensor, 3, 9, pairing};
             for (int token = 0; token < tokens; ++token) {
+              std::vector<double> angles = frequencies.values.values;
+              for (int j = 0; j < heads.dim / 2; ++j)
+                angles[j] *= positions.values(token, j < 3 ? 0 : j < 9 ? 1 : 2);
               for (int head = 0; head < heads.queries + heads.keys; ++head) {
                 normalize_and_rotate(&expected(token, head * heads.dim), heads.dim,
-                                     &gains[head < heads.queries ? 0 : 1].values(0, 0),
-                                     &angles.values(token, 0), pairing);
+                                     &gains[head < heads.queries ? 0 : 1].values(0, 0), angles,
+                                     pairing);
               }
             }
             const Tensor out = rig.blank(kBf16, tokens, size.cols);
-            rig.run(op::QkvLinear{x.tensor, weight.tensor,
-                                  {heads, gains[0].tensor, gains[1].tensor, 0.01F, angles.tensor, pairing}, out});
+            rig.run(op::QkvLinear{x.tensor,
+                                  weight.tensor,
+                                  {heads, gains[0].tensor, gains[1].tensor, 0.01F, rotary},
+                                  out});
             rig.expect_close(out, expected, tolerance(type, kBf16));
           }};
 }
@@ -149,7 +163,8 @@ Matrix convolve(const op::Convolution& op, const Matrix& x, const Matrix& weight
       if (from_x < 0 || from_x >= op.grid.width || from_y < 0 || from_y >= op.grid.height) continue;
       const double* inputs = &x(from_y * op.grid.width + from_x, 0);
       for (int col = 0; col < out.cols; ++col) {
-        const double* filter = &weight((phase_y * 2 + phase_x) * out.cols + col, tap * weight.cols / (side * side));
+        const double* filter =
+            &weight((phase_y * 2 + phase_x) * out.cols + col, tap * weight.cols / (side * side));
         out(pixel, col) += std::transform_reduce(inputs, inputs + x.cols, filter, 0.0);
       }
     }
@@ -157,13 +172,17 @@ Matrix convolve(const op::Convolution& op, const Matrix& x, const Matrix& weight
   return out;
 }
 
-Case convolution(Grid grid, int inputs, int outputs, bool upsample, Extras extras = {.bias = true}) {
-  return {fmt::format("{}_{}x{}_{}_to_{}", upsample ? "upsample" : "convolution", grid.width, grid.height, inputs, outputs),
+Case convolution(Grid grid, int inputs, int outputs, bool upsample,
+                 Extras extras = {.bias = true}) {
+  return {fmt::format("{}_{}x{}_{}_to_{}", upsample ? "upsample" : "convolution", grid.width,
+                      grid.height, inputs, outputs),
           [=](Rig& rig) {
             const int depth = (upsample ? 4 : 9) * round_up(inputs, 8);
             const Operand x = rig.put(kBf16, rig.gaussian(grid.cells(), inputs));
-            const Operand weight = rig.put(kBf16, rig.gaussian((upsample ? 4 : 1) * outputs, depth, 1 / std::sqrt(depth)));
-            Matrix expected = convolve({.grid = grid, .upsample = upsample}, x.values, weight.values);
+            const Operand weight = rig.put(
+                kBf16, rig.gaussian((upsample ? 4 : 1) * outputs, depth, 1 / std::sqrt(depth)));
+            Matrix expected =
+                convolve({.grid = grid, .upsample = upsample}, x.values, weight.values);
             const op::Linear op = add_extras(rig, extras, x.tensor, weight.tensor, expected);
             rig.run(op::Convolution{op.x, grid, op.layer, upsample, op.out, op.residual});
             rig.expect_close(op.out, expected, tolerance(kBf16, extras.out));
@@ -179,20 +198,21 @@ std::vector<Case> product_cases() {
     for (const int rows : {1, 63, 64, 65, 127, 129, 191, 192, 193}) {
       cases.push_back(linear("linear", type, {rows, 136, 200}));
     }
-    cases.insert(cases.end(),
-                 {linear("bias_f32", type, {70, 61, 40}, {.bias = true, .out = kF32}),
-                  linear("residual", type, {300, 264, 72}, {.bias = true, .residual = true}),
-                  linear("outlier", type, {40, 96, 256}, {.outlier = true}),
-                  linear("deep_f32", type, {33, 512, 12288}, {.out = kF32}),
-                  // Enough tiles for the larger shapes, pairs of blocks and several waves.
-                  linear("linear", type, {4128, 3840, 136}),
-                  linear("residual", type, {2000, 1032, 656}, {.residual = true}),
-                  linear("linear", type, {1050, 3848, 264}),
-                  gated(type, {1, 8, 8}), gated(type, {26, 9728, 72}), gated(type, {193, 200, 264}),
-                  gated(type, {1050, 2056, 136}), gated(type, {4128, 1920, 72}),
-                  qkv(type, 37, {3, 3, 40}, 120, kAdjacent), qkv(type, 37, {4, 2, 24}, 72, kHalves),
-                  qkv(type, 200, {3, 3, 128}, 384, kAdjacent), qkv(type, 26, {4, 1, 128}, 264, kHalves),
-                  qkv(type, 4128, {10, 10, 128}, 72, kAdjacent), qkv(type, 500, {32, 8, 128}, 72, kHalves)});
+    cases.insert(
+        cases.end(),
+        {linear("bias_f32", type, {70, 61, 40}, {.bias = true, .out = kF32}),
+         linear("residual", type, {300, 264, 72}, {.bias = true, .residual = true}),
+         linear("outlier", type, {40, 96, 256}, {.outlier = true}),
+         linear("deep_f32", type, {33, 512, 12288}, {.out = kF32}),
+         // Enough tiles for the larger shapes, pairs of blocks and several waves.
+         linear("linear", type, {4128, 3840, 136}),
+         linear("residual", type, {2000, 1032, 656}, {.residual = true}),
+         linear("linear", type, {1050, 3848, 264}), gated(type, {1, 8, 8}),
+         gated(type, {26, 9728, 72}), gated(type, {193, 200, 264}), gated(type, {1050, 2056, 136}),
+         gated(type, {4128, 1920, 72}), qkv(type, 37, {3, 3, 40}, 120, kAdjacent),
+         qkv(type, 37, {4, 2, 24}, 72, kHalves), qkv(type, 200, {3, 3, 128}, 384, kAdjacent),
+         qkv(type, 26, {4, 1, 128}, 264, kHalves), qkv(type, 4128, {10, 10, 128}, 72, kAdjacent),
+         qkv(type, 500, {32, 8, 128}, 72, kHalves)});
   }
   cases.insert(cases.end(),
                {convolution({1, 1}, 8, 8, false), convolution({17, 13}, 4, 40, false),

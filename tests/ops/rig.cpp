@@ -49,7 +49,8 @@ Matrix Rig::gaussian(int64_t rows, int64_t cols, double deviation, double mean) 
 Tensor Rig::blank(DType type, int64_t rows, int64_t cols) {
   const Tensor shape = Tensor::shaped(type, rows + 2 * kGuardRows, cols);
   memory_.push_back(backend_.allocate(shape.storage_bytes()));
-  const Tensor bytes{DType::kU8, 1, shape.storage_bytes(), shape.storage_bytes(), memory_.back().get()};
+  const Tensor bytes{DType::kU8, 1, shape.storage_bytes(), shape.storage_bytes(),
+                     memory_.back().get()};
   backend_.upload(bytes, [](const Tensor& host) { std::memset(host.data, kPoison, host.cols); });
   guarded_.push_back(shape.placed_at(bytes.data));
   return guarded_.back().slice_rows(kGuardRows, rows);
@@ -98,9 +99,12 @@ void Rig::expect_guards_intact() {
   for (const Tensor& tensor : guarded_) {
     for (const int64_t first : {int64_t{0}, tensor.rows - kGuardRows}) {
       const Matrix guard = get(tensor.slice_rows(first, kGuardRows));
-      EXPECT_TRUE(std::all_of(guard.values.begin(), guard.values.end(), [&](double value) {
-        return tensor.type == DType::kU8 ? value == kPoison : std::isnan(value);
-      })) << "written outside a tensor of " << tensor.cols << " columns";
+      EXPECT_TRUE(std::all_of(guard.values.begin(), guard.values.end(),
+                              [&](double value) {
+                                return tensor.type == DType::kU8 ? value == kPoison
+                                                                 : std::isnan(value);
+                              }))
+          << "written outside a tensor of " << tensor.cols << " columns";
     }
   }
 }

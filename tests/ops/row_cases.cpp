@@ -19,7 +19,8 @@ Matrix normalized(Matrix x, const Matrix& gain, bool centred) {
     double* first = &x(row, 0);
     const double mean = centred ? std::accumulate(first, first + x.cols, 0.0) / x.cols : 0;
     std::for_each(first, first + x.cols, [&](double& value) { value -= mean; });
-    const double rms = std::sqrt(std::transform_reduce(first, first + x.cols, first, 0.0) / x.cols + kEps);
+    const double rms =
+        std::sqrt(std::transform_reduce(first, first + x.cols, first, 0.0) / x.cols + kEps);
     for (int64_t col = 0; col < x.cols; ++col) x(row, col) *= gain(0, col) / rms;
   }
   return x;
@@ -43,13 +44,16 @@ void expect_quantized(Rig& rig, const Tensor& out, const Matrix& expected) {
   const Matrix found = rig.get(out);
   for (int64_t row = 0; row < expected.rows; ++row) {
     double scale = 0;
-    for (int64_t col = 0; col < expected.cols; ++col) scale = std::max(scale, std::abs(expected(row, col)) / 448);
+    for (int64_t col = 0; col < expected.cols; ++col)
+      scale = std::max(scale, std::abs(expected(row, col)) / 448);
     for (int64_t col = 0; col < expected.cols; ++col) {
       const double magnitude = std::abs(expected(row, col));
       double least = magnitude;
-      for (int code = 1; code < 127; ++code) least = std::min(least, std::abs(decode_fp8(code) * scale - magnitude));
+      for (int code = 1; code < 127; ++code)
+        least = std::min(least, std::abs(decode_fp8(code) * scale - magnitude));
       // FP32's error in a sum that cancels is a share of its terms, not of the result.
-      ASSERT_LE(std::abs(found(row, col) - expected(row, col)), least + 1e-6 * (magnitude + 448 * scale))
+      ASSERT_LE(std::abs(found(row, col) - expected(row, col)),
+                least + 1e-6 * (magnitude + 448 * scale))
           << "at " << row << ", " << col;
     }
   }
@@ -71,7 +75,8 @@ Case row_pass(std::string_view label, int cols, Parts parts) {
               const Operand gain = rig.gains(cols);
               op.branch = {branch.tensor, {gain.tensor, kEps}};
               const Matrix added = normalized(branch.values, gain.values, false);
-              for (size_t i = 0; i < added.values.size(); ++i) expected.values[i] += added.values[i];
+              for (size_t i = 0; i < added.values.size(); ++i)
+                expected.values[i] += added.values[i];
             }
             const Matrix stream = expected;
             if (parts.norm) {
@@ -113,20 +118,24 @@ void check_quantizing_keeps_faults(Rig& rig) {
 Case group_norm(int pixels, int channels, int groups, bool silu, double mean = 0.5) {
   return {fmt::format("group_norm_{}x{}", pixels, channels), [=](Rig& rig) {
             Matrix values = rig.gaussian(pixels, channels, 1, mean);
-            for (size_t i = 0; i < values.values.size(); ++i) values.values[i] += i % channels % 5 + 3.0 * i / values.values.size();
+            for (size_t i = 0; i < values.values.size(); ++i)
+              values.values[i] += i % channels % 5 + 3.0 * i / values.values.size();
             auto [x, expected] = rig.put(kBf16, values);
             const Operand gain = rig.gains(channels);
             const Operand bias = rig.biases(channels);
             const int width = channels / groups;
             for (int first = 0; first < channels; first += width) {
-              const auto at = [&, &matrix = expected](int i) -> double& { return matrix(i / width, first + i % width); };
+              const auto at = [&, &matrix = expected](int i) -> double& {
+                return matrix(i / width, first + i % width);
+              };
               const int count = pixels * width;
               double centre = 0;
               double variance = 0;
               for (int i = 0; i < count; ++i) centre += at(i) / count;
               for (int i = 0; i < count; ++i) variance += std::pow(at(i) - centre, 2) / count;
               for (int i = 0; i < count; ++i) {
-                const double y = (at(i) - centre) / std::sqrt(variance + kEps) * gain.values(0, first + i % width) +
+                const double y = (at(i) - centre) / std::sqrt(variance + kEps) *
+                                     gain.values(0, first + i % width) +
                                  bias.values(0, first + i % width);
                 at(i) = silu ? y / (1 + std::exp(-y)) : y;
               }
@@ -137,7 +146,8 @@ Case group_norm(int pixels, int channels, int groups, bool silu, double mean = 0
           }};
 }
 
-Case map(const char* label, op::Function function, double (*reference)(double), DType from, DType to) {
+Case map(const char* label, op::Function function, double (*reference)(double), DType from,
+         DType to) {
   return {fmt::format("map_{}", label), [=](Rig& rig) {
             auto [x, expected] = rig.put(from, rig.gaussian(9, 301, 4));
             const Operand gain = rig.gains(301);
@@ -172,7 +182,8 @@ Case euler(bool guided) {
             EXPECT_EQ(rig.get(fault)(0, 0), 0);
 
             expected(34, 19) = guided ? NAN : INFINITY;
-            rig.run(op::EulerStep{latent, rig.put(kF32, expected).tensor, negative.tensor, 3.5F, 0.25F, fault});
+            rig.run(op::EulerStep{latent, rig.put(kF32, expected).tensor, negative.tensor, 3.5F,
+                                  0.25F, fault});
             EXPECT_EQ(rig.get(fault)(0, 0), 1);
           }};
 }
@@ -199,13 +210,23 @@ std::vector<Case> row_cases() {
   std::vector<Case> cases{
       {"every_fp8_code", check_every_fp8_code},
       {"quantizing_keeps_faults", check_quantizing_keeps_faults},
-      group_norm(1, 8, 2, true), group_norm(35, 24, 4, false), group_norm(4100, 96, 32, true),
-      group_norm(70000, 128, 32, true, 100), group_norm(50, 2048, 1, false),
-      map("identity", kIdentity, [](double x) { return x; }, kF32, kBf16),
-      map("silu", kSilu, [](double x) { return x / (1 + std::exp(-x)); }, kBf16, kF32),
-      map("one_plus", kOnePlus, [](double x) { return 1 + x; }, kF32, kF32),
-      map("tanh", kTanh, [](double x) { return std::tanh(x); }, kF32, kF32),
-      {"repeated_row", check_repeated_row}, euler(false), euler(true), {"pixels", check_pixels}};
+      group_norm(1, 8, 2, true),
+      group_norm(35, 24, 4, false),
+      group_norm(4100, 96, 32, true),
+      group_norm(70000, 128, 32, true, 100),
+      group_norm(50, 2048, 1, false),
+      map(
+          "identity", kIdentity, [](double x) { return x; }, kF32, kBf16),
+      map(
+          "silu", kSilu, [](double x) { return x / (1 + std::exp(-x)); }, kBf16, kF32),
+      map(
+          "one_plus", kOnePlus, [](double x) { return 1 + x; }, kF32, kF32),
+      map(
+          "tanh", kTanh, [](double x) { return std::tanh(x); }, kF32, kF32),
+      {"repeated_row", check_repeated_row},
+      euler(false),
+      euler(true),
+      {"pixels", check_pixels}};
   for (const int cols : {8, 264, 1024, 1032, 3840, op::kMaxRowWidth}) {
     cases.insert(cases.end(),
                  {row_pass("quantize", cols, {.out = kFp8}),

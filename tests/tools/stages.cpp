@@ -30,7 +30,8 @@ Values download(Context& context, const Tensor& tensor) {
 }
 
 std::map<std::string, Values> run_stages(Context& context, const Model& model,
-                                         const std::vector<int32_t>& tokens, const TensorSet& inputs) {
+                                         const std::vector<int32_t>& tokens,
+                                         const TensorSet& inputs) {
   const StoredTensor& text = inputs.tensors.at("text");
   const Shape& shape = inputs.tensors.at("latent").shape;
   const Values latent = read_all(inputs.tensors.at("latent"));
@@ -38,8 +39,9 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
   LatentLayout layout = model.latent_layout({});
   layout.grid = {static_cast<int>(shape[2]), static_cast<int>(shape[1])};
 
-  const Buffer prompt = context.upload(DType::kBf16, text.shape[0], text.shape[1],
-                                       [&](int64_t row, auto to) { text.read_floats(row * to.size(), to); });
+  const Buffer prompt =
+      context.upload(DType::kBf16, text.shape[0], text.shape[1],
+                     [&](int64_t row, auto to) { text.read_floats(row * to.size(), to); });
   const Buffer patches = upload_patches(context, layout, latent);
   const Buffer velocity = context.make(DType::kF32, patches.rows, patches.cols);
   model.prepare(context, {&prompt, 1}, layout, times)->predict(context, 0, 0, patches, velocity);
@@ -66,9 +68,11 @@ void run(const std::vector<std::string>& arguments) {
 
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(outputs.size());
-  for (const auto& [name, values] : outputs) entries.push_back({name, DType::kF32, {std::ssize(values)}});
+  for (const auto& [name, values] : outputs)
+    entries.push_back({name, DType::kF32, {std::ssize(values)}});
   const SafetensorsWriter writer(File::create(arguments.at(6), arguments.at(6)), entries, {});
-  for (const auto& [name, values] : outputs) writer.write(name, 0, std::as_bytes(std::span(values)));
+  for (const auto& [name, values] : outputs)
+    writer.write(name, 0, std::as_bytes(std::span(values)));
 }
 
 }  // namespace

@@ -42,10 +42,12 @@ void expect_nearest_even(int last, int sign, double (*decode)(int), int (*encode
 }
 
 TEST(Elements, RoundToNearestEven) {
-  expect_nearest_even(0x7E, 0x80, [](int code) { return decode_fp8(code); },
-                      [](float value) -> int { return to_fp8(value); });
-  expect_nearest_even(0x7F7F, 0x8000, [](int code) { return decode_ieee(code, 7); },
-                      [](float value) -> int { return to_bf16(value); });
+  expect_nearest_even(
+      0x7E, 0x80, [](int code) { return decode_fp8(code); },
+      [](float value) -> int { return to_fp8(value); });
+  expect_nearest_even(
+      0x7F7F, 0x8000, [](int code) { return decode_ieee(code, 7); },
+      [](float value) -> int { return to_bf16(value); });
 }
 
 TEST(Elements, Fp8SaturatesAndNanSurvives) {
@@ -66,14 +68,16 @@ TEST(Elements, QuantizedRowsAreWithinHalfAStepAtAnyScale) {
     std::vector<float> values(1 + random() % 300);
     const float size = trial == 0 ? 0 : std::ldexp(1.0F, static_cast<int>(random() % 130) - 40);
     float largest = 0;
-    for (float& value : values) largest = std::max(largest, std::abs(value = size * heavy_tailed(random)));
+    for (float& value : values)
+      largest = std::max(largest, std::abs(value = size * heavy_tailed(random)));
     const Tensor shape = Tensor::shaped(DType::kFp8, 1, values.size());
     std::vector<std::byte> memory(shape.storage_bytes());
     const Tensor row = shape.placed_at(memory.data());
     store_row(values.data(), row, 0);
     for (size_t i = 0; i < values.size(); ++i) {
       const double half_step = std::max(std::abs(values[i]) / 16.0, largest / 448 * 0x1p-10);
-      ASSERT_NEAR(decode_fp8(row.row<uint8_t>(0)[i]) * row.scales[0], values[i], half_step * 1.0001);
+      ASSERT_NEAR(decode_fp8(row.row<uint8_t>(0)[i]) * row.scales[0], values[i],
+                  half_step * 1.0001);
     }
   }
 }

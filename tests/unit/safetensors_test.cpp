@@ -17,7 +17,9 @@ constexpr std::string_view kHeader =
 
 std::string file_with(std::string_view header, size_t data_bytes = 26) {
   const uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), 8).append(header).append(data_bytes, '?');
+  return std::string(reinterpret_cast<const char*>(&length), 8)
+      .append(header)
+      .append(data_bytes, '?');
 }
 
 class Safetensors : public testing::Test {
@@ -59,7 +61,9 @@ TEST_F(Safetensors, RefusesHostileHeaders) {
         R"({"dtype":7,"shape":[0],"data_offsets":[0,0]})", "null", "[]"}) {
     EXPECT_THROW(read(file_with(std::string(R"({"a":)") + entry + "}", 0)), Error) << entry;
   }
-  EXPECT_THROW(read(file_with(R"({"a":)" + std::string(100000, '[') + std::string(100000, ']') + "}")), Error);
+  EXPECT_THROW(
+      read(file_with(R"({"a":)" + std::string(100000, '[') + std::string(100000, ']') + "}")),
+      Error);
 }
 
 TEST_F(Safetensors, AMutatedFileIsRefusedOrFullyReadable) {

@@ -45,9 +45,10 @@ class CpuBackend final : public Backend {
   std::shared_ptr<std::byte> allocate(int64_t bytes) override {
     void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
-      fail("too little memory: the system refused {:.2f} GB. Raise the process's memory limit, "
-           "choose a smaller size, or use a quantized model.",
-           bytes / 1e9);
+      fail(
+          "too little memory: the system refused {:.2f} GB. Raise the process's memory limit, "
+          "choose a smaller size, or use a quantized model.",
+          bytes / 1e9);
     }
     madvise(memory, bytes, MADV_HUGEPAGE);
     return {static_cast<std::byte*>(memory), [bytes](std::byte* block) { munmap(block, bytes); }};

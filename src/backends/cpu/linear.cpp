@@ -33,7 +33,8 @@ struct Tile {
 // One thread's product of a tile.
 class TileProduct {
  public:
-  void compute(const Tile& tile, const Gather& gather, const float* row_scales, const Layer& layer) {
+  void compute(const Tile& tile, const Gather& gather, const float* row_scales,
+               const Layer& layer) {
     const Tensor& weight = layer.weight;
     const Gather gather_weight = rows_of(weight);
     cols_ = tile.cols;
@@ -155,10 +156,10 @@ void run(const op::Convolution& op) {
     const int phase_x = phase % phases;
     const int phase_y = phase / phases;
     const Layer filter{op.layer.weight.slice_rows(phase * op.out.cols, op.out.cols), op.layer.bias};
-    project({op.x, filter, op.out, op.residual}, windows_of(op, phase_x, phase_y),
-            [&](int64_t pixel) {
-              return ((pixel / width * phases + phase_y) * width + pixel % width) * phases + phase_x;
-            });
+    project(
+        {op.x, filter, op.out, op.residual}, windows_of(op, phase_x, phase_y), [&](int64_t pixel) {
+          return ((pixel / width * phases + phase_y) * width + pixel % width) * phases + phase_x;
+        });
   }
 }
 

@@ -66,12 +66,17 @@ void rotate_heads(const op::HeadRotation& rotation, const Tensor& qkv) {
   const int dim = rotation.heads.dim;
 #pragma omp parallel for
   for (int64_t token = 0; token < qkv.rows; ++token) {
+    float cosines[op::kMaxHeadDim / 2];
+    float sines[op::kMaxHeadDim / 2];
+    for (int pair = 0; pair < dim / 2; ++pair) {
+      sincosf(angle_of(rotation.rotary, token, pair), &sines[pair], &cosines[pair]);
+    }
     for (int head = 0; head < rotation.heads.queries + rotation.heads.keys; ++head) {
       float values[op::kMaxHeadDim];
       widen(qkv.type, qkv.row<uint16_t>(token) + head * dim, dim, values);
       const float factor = inverse_rms(values, dim, rotation.eps);
       for (int pair = 0; pair < dim / 2; ++pair) {
-        rotate_pair(rotation, qkv, token, head, pair, factor);
+        rotate_pair(rotation, qkv, token, head, pair, factor, cosines[pair], sines[pair]);
       }
     }
   }

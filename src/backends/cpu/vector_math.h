@@ -18,7 +18,8 @@ void multiply(const Product& product, const float* a, const float* b, float* c);
 float sum(const float* x, int64_t count);
 float sum_of_squares(const float* x, int64_t count);
 // x = x * factor * gains + biases, where either vector may be null
-void scale_and_shift(float* x, int64_t count, float factor, const float* gains, const float* biases);
+void scale_and_shift(float* x, int64_t count, float factor, const float* gains,
+                     const float* biases);
 void silu(float* x, int64_t count);
 void softmax(float* x, int64_t count, float scale);
 

@@ -1,5 +1,3 @@
-# 12.5 brought cudaGetDriverEntryPointByVersion.
-find_package(CUDAToolkit 12.5 REQUIRED)
 include(${PROJECT_SOURCE_DIR}/cmake/cutlass.cmake)
 
 add_library(linocut_cuda MODULE

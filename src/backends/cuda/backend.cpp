@@ -26,9 +26,10 @@ DeviceInfo select_card(int index) {
   cudaDeviceProp card{};
   check(cudaGetDeviceProperties(&card, index), "query the card");
   if (card.major != 9) {
-    fail("{} has compute capability {}.{}, and the CUDA back end needs 9.0 (H100, H200). Choose "
-         "another card, or use --device cpu.",
-         card.name, card.major, card.minor);
+    fail(
+        "{} has compute capability {}.{}, and the CUDA back end needs 9.0 (H100, H200). Choose "
+        "another card, or use --device cpu.",
+        card.name, card.major, card.minor);
   }
   check(cudaSetDevice(index), "start on the card");
   return {fmt::format("cuda:{}", index), card.name,

@@ -3,7 +3,6 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
-#include <cstdlib>
 
 namespace linocut::cuda {
 
@@ -18,10 +17,5 @@ struct Device {
   int multiprocessors = 0;
   void* workspace = nullptr;  // scratch that lasts for one operation
 };
-
-inline int tune(const char* name, int fallback) {  // TUNING
-  const char* value = std::getenv(name);
-  return value ? std::atoi(value) : fallback;
-}
 
 }  // namespace linocut::cuda

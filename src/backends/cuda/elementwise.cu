@@ -37,7 +37,8 @@ __global__ void rotate_heads_kernel(const op::HeadRotation rotation, const Tenso
     }
     const float inverse_rms = rsqrtf(reduce_lanes<32>(squares, Sum()) / dim + rotation.eps);
     for (int pair = lane; pair < dim / 2; pair += 32) {
-      rotate_pair(rotation, qkv, blockIdx.x, head, pair, inverse_rms);
+      const float angle = angle_of(rotation.rotary, blockIdx.x, pair);
+      rotate_pair(rotation, qkv, blockIdx.x, head, pair, inverse_rms, __cosf(angle), __sinf(angle));
     }
   }
 }

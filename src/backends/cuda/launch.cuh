@@ -26,7 +26,7 @@ void launch(const Device& device, void (*kernel)(Parameters...), const LaunchSha
   }
   cudaLaunchAttribute attributes[2] = {};
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attributes[0].val.programmaticStreamSerializationAllowed = tune("T_PDL", 1);
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
   const cudaLaunchConfig_t config{.gridDim = dim3(shape.blocks),

@@ -34,7 +34,8 @@ Qwen3Encoder::Qwen3Encoder(const Config& config, WeightList& list) {
   heads_ = read_heads(config);
   eps_ = config.positive("rms_norm_eps", 1e-6);
   // transformers 5 moved theta.
-  theta_ = config.child("rope_parameters").positive("rope_theta", config.positive("rope_theta", 1e4));
+  theta_ =
+      config.child("rope_parameters").positive("rope_theta", config.positive("rope_theta", 1e4));
   const int mlp_width = read_width(config, "intermediate_size");
   blocks_.resize(config.integer("num_hidden_layers", 1, 1024) - 1);
 
@@ -66,9 +67,8 @@ void Qwen3Encoder::declare(Block& block, const std::string& name, int mlp_width,
 }
 
 void Qwen3Encoder::run(Context& context, const Block& block, const Tensor& x,
-                       const Tensor& angles) const {
-  const op::HeadRotation rotation{heads_, block.query_gain, block.key_gain,
-                                  eps_,   angles,           op::Pairing::kHalves};
+                       const op::Rotary& rotary) const {
+  const op::HeadRotation rotation{heads_, block.query_gain, block.key_gain, eps_, rotary};
   Buffer y = input_for(context, block.qkv, {.x = x, .norm = {block.attention_gain, eps_}});
   y = self_attention(context, std::move(y), block.qkv, rotation, /*causal=*/true);
   context.run(op::Linear{.x = y, .layer = {block.out}, .out = x, .residual = x});
@@ -85,10 +85,9 @@ Buffer Qwen3Encoder::encode(Context& context, std::span<const int32_t> tokens) c
   Buffer x = context.upload(DType::kBf16, count, width_, [&](int64_t row, std::span<float> to) {
     embeddings_.read_floats(int64_t{tokens[row]} * width_, to);
   });
-  const RotaryAxis axis(heads_.dim, theta_, count);
-  const Buffer angles = context.upload(DType::kF32, count, heads_.dim,
-                                       [&](int64_t row, std::span<float> to) { axis.write(row, to); });
-  for (const Block& block : blocks_) run(context, block, x, angles);
+  const RotaryTable rotary(context, {heads_.dim}, theta_, op::Pairing::kHalves, count,
+                           [](int token) { return RotaryTable::Axes{token}; });
+  for (const Block& block : blocks_) run(context, block, x, rotary.of_tokens(0, count));
   return x;
 }
 

@@ -23,7 +23,7 @@ class Qwen3Encoder {
   };
 
   void declare(Block& block, const std::string& name, int mlp_width, WeightList& list) const;
-  void run(Context& context, const Block& block, const Tensor& x, const Tensor& angles) const;
+  void run(Context& context, const Block& block, const Tensor& x, const op::Rotary& rotary) const;
 
   int width_;
   int vocabulary_;

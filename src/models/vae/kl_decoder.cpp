@@ -15,7 +15,9 @@ constexpr int64_t kScoresAtOnce = 96 << 20;
 
 std::vector<int> read_widths(const Config& config, int groups) {
   std::vector<int> widths = config.integers("block_out_channels", 1, op::kMaxGroupNormChannels);
-  const auto fits = [&](int width) { return width % groups == 0 && width % op::kWidthMultiple == 0; };
+  const auto fits = [&](int width) {
+    return width % groups == 0 && width % op::kWidthMultiple == 0;
+  };
   if (widths.size() > 6 || !std::all_of(widths.begin(), widths.end(), fits)) {
     config.refuse("block_out_channels", "up to six multiples of 8 and of norm_num_groups");
   }
@@ -76,7 +78,8 @@ void KlDecoder::declare(Norm& norm, const std::string& name, int width, WeightLi
   list.vector(norm.bias, name + ".bias", {width});
 }
 
-void KlDecoder::declare(Resnet& resnet, const std::string& name, int in, int out, WeightList& list) {
+void KlDecoder::declare(Resnet& resnet, const std::string& name, int in, int out,
+                        WeightList& list) {
   declare(resnet.norm1, name + "norm1", in, list);
   list.convolution(resnet.conv1, name + "conv1", out, in, 3);
   declare(resnet.norm2, name + "norm2", out, list);
@@ -84,7 +87,8 @@ void KlDecoder::declare(Resnet& resnet, const std::string& name, int in, int out
   if (in != out) list.convolution(resnet.shortcut, name + "conv_shortcut", out, in, 1);
 }
 
-void KlDecoder::declare(Attention& attention, const std::string& name, int width, WeightList& list) {
+void KlDecoder::declare(Attention& attention, const std::string& name, int width,
+                        WeightList& list) {
   declare(attention.norm, name + "group_norm", width, list);
   list.linear(attention.queries_keys, {name + "to_q", name + "to_k"}, {width, width}, width);
   list.linear(attention.values, {name + "to_v"}, {width}, width);
@@ -108,7 +112,8 @@ Buffer KlDecoder::run(Context& context, const Resnet& resnet, Buffer x, Grid gri
   }
   y = convolve(context, y, grid, resnet.conv1);
   normalize(context, resnet.norm2, y, y);
-  context.run(op::Convolution{.x = y, .grid = grid, .layer = resnet.conv2, .out = x, .residual = x});
+  context.run(
+      op::Convolution{.x = y, .grid = grid, .layer = resnet.conv2, .out = x, .residual = x});
   return x;
 }
 
@@ -134,18 +139,19 @@ void KlDecoder::attend(Context& context, const Attention& attention, const Tenso
                            .layer = {queries_keys.slice_cols(width, width)},
                            .out = scores});
     context.run(op::Softmax{scores, 1 / std::sqrt(static_cast<float>(width)), weights});
-    context.run(op::Linear{weights, {values, attention.values.bias}, mixed.slice_rows(first, rows)});
+    context.run(
+        op::Linear{weights, {values, attention.values.bias}, mixed.slice_rows(first, rows)});
   }
   context.run(op::Linear{.x = mixed, .layer = attention.out, .out = x, .residual = x});
 }
 
 Buffer KlDecoder::decode(Context& context, std::span<const float> latent, Grid grid) const {
-  Buffer x = context.upload(DType::kBf16, grid.cells(), latent_channels_,
-                            [&](int64_t pixel, std::span<float> to) {
-                              for (int channel = 0; channel < latent_channels_; ++channel) {
-                                to[channel] = latent[channel * grid.cells() + pixel] / scale_ + shift_;
-                              }
-                            });
+  Buffer x = context.upload(
+      DType::kBf16, grid.cells(), latent_channels_, [&](int64_t pixel, std::span<float> to) {
+        for (int channel = 0; channel < latent_channels_; ++channel) {
+          to[channel] = latent[channel * grid.cells() + pixel] / scale_ + shift_;
+        }
+      });
   if (!post_quant_.weight.empty()) x = project(context, std::move(x), post_quant_);
   x = convolve(context, x, grid, conv_in_);
   x = run(context, middle_[0], std::move(x), grid);

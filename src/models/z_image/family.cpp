@@ -87,7 +87,8 @@ class ZImage final : public Model {
   std::unique_ptr<Denoiser> prepare(Context& context, std::span<const Buffer> prompts,
                                     const LatentLayout& layout,
                                     std::span<const float> times) const override {
-    return std::make_unique<Transformer>(context, config_, weights_, prompts, layout.patches(), times);
+    return std::make_unique<Transformer>(context, config_, weights_, prompts, layout.patches(),
+                                         times);
   }
 
   Buffer decode(Context& context, std::span<const float> latent, Grid grid) const override {

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "models/layers.h"
-#include "models/rotary.h"
 
 namespace linocut::z_image {
 namespace {
@@ -26,7 +25,8 @@ void embed(Context& context, const Tensor& x, const Layer& layer, const Tensor& 
 }  // namespace
 
 Transformer::Transformer(Context& context, const TransformerConfig& config, const Weights& weights,
-                         std::span<const Buffer> prompts, Grid patches, std::span<const float> times)
+                         std::span<const Buffer> prompts, Grid patches,
+                         std::span<const float> times)
     : config_(config),
       weights_(weights),
       patches_(patches),
@@ -41,7 +41,8 @@ void Transformer::modulate(Context& context, std::span<const float> times) {
   const int steps = times.size();
   Buffer time = context.upload(DType::kBf16, steps, kTimeFeatures, [&](int64_t step, auto to) {
     for (int k = 0; k < kFrequencies; ++k) {
-      const double angle = config_.time_scale * times[step] * std::pow(1e4, -1.0 * k / kFrequencies);
+      const double angle =
+          config_.time_scale * times[step] * std::pow(1e4, -1.0 * k / kFrequencies);
       to[k] = std::cos(angle);
       to[kFrequencies + k] = std::sin(angle);
     }
@@ -75,29 +76,28 @@ Gains Transformer::gains_at(int step, int block) const {
 
 // Text row i stands at (i + 1, 0, 0), patches at (text rows + 1, row, column), and the image's
 // padding at the origin.
-Buffer Transformer::make_angles(Context& context, int text_rows) const {
-  const RotaryAxis sequence(config_.axis_widths[0], config_.rope_theta, text_rows + 2);
-  const RotaryAxis down(config_.axis_widths[1], config_.rope_theta, patches_.height);
-  const RotaryAxis across(config_.axis_widths[2], config_.rope_theta, patches_.width);
-  const auto position = [&](int token) -> std::array<int, 3> {
+RotaryTable Transformer::make_rotary(Context& context, int text_rows) const {
+  const auto position = [&](int token) -> RotaryTable::Axes {
     if (token >= image_rows_) return {static_cast<int>(token - image_rows_) + 1, 0, 0};
     if (token >= patches_.cells()) return {0, 0, 0};
     return {text_rows + 1, token / patches_.width, token % patches_.width};
   };
-  return context.upload(DType::kF32, image_rows_ + text_rows, config_.heads.dim,
-                        [&](int64_t token, std::span<float> to) {
-                          const auto [index, row, col] = position(token);
-                          across.write(col, down.write(row, sequence.write(index, to)));
-                        });
+  const std::vector<int>& widths = config_.axis_widths;
+  return {context,
+          {widths[0], widths[1], widths[2]},
+          config_.rope_theta,
+          op::Pairing::kAdjacent,
+          image_rows_ + text_rows,
+          position};
 }
 
 Transformer::Prompt Transformer::refine(Context& context, const Tensor& encoded) const {
   const int rows = round_up(encoded.rows, kSequenceMultiple);
-  Prompt prompt{make_angles(context, rows), context.make(rows, config_.width)};
+  Prompt prompt{make_rotary(context, rows), context.make(rows, config_.width)};
   const op::RowPass norm{.x = encoded, .norm = {weights_.text_gain, config_.eps}};
   embed(context, input_for(context, weights_.text_embedder.weight, norm), weights_.text_embedder,
         weights_.text_pad, prompt.text);
-  Stream stream{prompt.text, prompt.angles.slice_rows(image_rows_, rows)};
+  Stream stream{prompt.text, prompt.rotary.of_tokens(image_rows_, rows)};
   for (const Block& block : weights_.text_blocks) run(context, block, block.gains, stream);
   context.run(stream.pass());
   return prompt;
@@ -106,8 +106,8 @@ Transformer::Prompt Transformer::refine(Context& context, const Tensor& encoded)
 void Transformer::run(Context& context, const Block& block, const Gains& gains,
                       Stream& stream) const {
   const float eps = config_.eps;
-  const op::HeadRotation rotation{config_.heads, block.query_gain, block.key_gain,
-                                  kHeadNormEps,  stream.angles,    op::Pairing::kAdjacent};
+  const op::HeadRotation rotation{config_.heads, block.query_gain, block.key_gain, kHeadNormEps,
+                                  stream.rotary};
   Buffer y = input_for(context, block.qkv, stream.pass({gains[kAttentionIn], eps}));
   y = self_attention(context, std::move(y), block.qkv, rotation, /*causal=*/false);
   stream.branch = project(context, std::move(y), {block.out});
@@ -121,10 +121,10 @@ void Transformer::run(Context& context, const Block& block, const Gains& gains,
 
 void Transformer::predict(Context& context, int step, int prompt, const Tensor& latent,
                           const Tensor& velocity) const {
-  const auto& [angles, text] = prompts_[prompt];
+  const auto& [rotary, text] = prompts_[prompt];
   const Buffer x = context.make(image_rows_ + text.rows, config_.width);
   const auto run_blocks = [&](int first, int count, int64_t rows) {
-    Stream stream{x.slice_rows(0, rows), angles.slice_rows(0, rows)};
+    Stream stream{x.slice_rows(0, rows), rotary.of_tokens(0, rows)};
     for (int i = first; i < first + count; ++i) {
       run(context, weights_.image_blocks[i], gains_at(step, i), stream);
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "models/model.h"
+#include "models/rotary.h"
 #include "models/z_image/weights.h"
 
 namespace linocut::z_image {
@@ -16,14 +17,14 @@ class Transformer final : public Denoiser {
 
  private:
   struct Prompt {
-    Buffer angles;  // of the joint sequence: image, then text
-    Buffer text;    // refined
+    RotaryTable rotary;  // of the joint sequence: image, then text
+    Buffer text;         // refined
   };
 
   // The residual stream. A block's last branch joins it in the next block's first pass.
   struct Stream {
     Tensor x;
-    Tensor angles;
+    op::Rotary rotary;
     Buffer branch;
     op::Norm branch_norm;
 
@@ -31,7 +32,7 @@ class Transformer final : public Denoiser {
   };
 
   void modulate(Context& context, std::span<const float> times);
-  Buffer make_angles(Context& context, int text_rows) const;
+  RotaryTable make_rotary(Context& context, int text_rows) const;
   Prompt refine(Context& context, const Tensor& encoded) const;
 
   Gains gains_at(int step, int block) const;

@@ -3,28 +3,29 @@
 #include "backends/cuda/gemm/plan.h"
 #include "backends/cuda/sm90/mma.cuh"
 
-// Steps that epilogues share. An epilogue does all its loads before its first store, which leaves
-// the compiler free to overlap them.
 namespace linocut::cuda::gemm {
 
-// One thread's sums in one tile.
-template <int kFragments, int kCols>
+// One thread's sums in 64 rows of a tile, and the steps that epilogues share. An epilogue does all
+// its loads before its first store, which leaves the compiler free to overlap them.
+template <int kCols>
 struct Sums {
-  static constexpr int kRows = 2 * kFragments;
+  static constexpr int kRows = 2;
   static constexpr int kPairs = kCols / 8;
 
-  Fragment<kCols> (&fragments)[kFragments];
+  Fragment<kCols>& fragment;
   const Schedule& schedule;
   const Tile& tile;
+  int output_rows[kRows];  // -1 outside the result
 
-  __device__ float& at(int row, int pair, int side) const {
-    return fragments[row / 2].at(row % 2, pair, side);
+  __device__ Sums(Fragment<kCols>& fragment, const Schedule& schedule, const Tile& tile,
+                  int first_row)
+      : fragment(fragment), schedule(schedule), tile(tile) {
+    for (int row = 0; row < kRows; ++row) {
+      output_rows[row] = schedule.output_row(tile, first_row + fragment.row(row));
+    }
   }
 
-  // -1 outside the result.
-  __device__ int output_row(int row) const {
-    return schedule.output_row(tile, row / 2 * kMmaRows + Fragment<kCols>::row(row % 2));
-  }
+  __device__ float& at(int row, int pair, int side) const { return fragment.at(row, pair, side); }
 
   // Columns past the end get some other column's values, and are never stored.
   __device__ float2 column_pair(const float* values, int pair) const {
@@ -39,7 +40,7 @@ struct Sums {
     constexpr int kPairsPerPart = kGated ? kPairs / 2 : kPairs;
     float by_row[kRows];
 #pragma unroll
-    for (int row = 0; row < kRows; ++row) by_row[row] = row_scales[max(output_row(row), 0)];
+    for (int row = 0; row < kRows; ++row) by_row[row] = row_scales[max(output_rows[row], 0)];
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
       const float2 by_col =
@@ -56,8 +57,8 @@ struct Sums {
   __device__ void store(const Tensor& out) const {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const int to = output_row(row);
-      store_bf16<kWidth>(fragments[row / 2], row % 2, out.row<uint16_t>(to) + tile.col,
+      const int to = output_rows[row];
+      store_bf16<kWidth>(fragment, row, out.row<uint16_t>(to) + tile.col,
                          to < 0 ? 0 : schedule.outputs - tile.col);
     }
   }

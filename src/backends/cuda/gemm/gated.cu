@@ -1,5 +1,4 @@
 // The gate and up projections as one product. A tile holds the same columns of both.
-#include "backends/cuda/gemm/epilogue.cuh"
 #include "backends/cuda/gemm/kernel.cuh"
 #include "backends/cuda/kernels.h"
 
@@ -12,17 +11,13 @@ struct GatedEpilogue {
 
   op::GatedLinear op;
 
-  template <int kFragments, int kCols>
-  __device__ void finish(Fragment<kCols> (&fragments)[kFragments], const Schedule& schedule,
-                         const Tile& tile) const {
-    const Sums<kFragments, kCols> sums{fragments, schedule, tile};
+  template <int kCols>
+  __device__ void finish(const Sums<kCols>& sums) const {
     sums.template dequantize<kGated>(op.x.scales, op.weight.scales);
 #pragma unroll
-    for (auto& fragment : fragments) {
-#pragma unroll
-      for (int i = 0; i < kCols / 4; ++i) {
-        fragment.values[i] = silu(fragment.values[i]) * fragment.values[i + kCols / 4];
-      }
+    for (int i = 0; i < kCols / 4; ++i) {
+      float* values = sums.fragment.values;
+      values[i] = silu(values[i]) * values[i + kCols / 4];
     }
     sums.template store<kCols / 2>(op.out);
   }
@@ -35,7 +30,7 @@ void run(const Device& device, const op::GatedLinear& op) {
   using gemm::Shape;
   gemm::Problem problem = gemm::matrix_problem(op.x, op.weight, op.out);
   problem.gated = true;
-  gemm::run<Shape<192, 128>, Shape<128, 192>, Shape<128, 128>, Shape<64, 192>, Shape<64, 64>>(
+  gemm::run<Shape<192, 128>, Shape<128, 128>, Shape<64, 192>, Shape<64, 64>>(
       device, problem, gemm::GatedEpilogue{op});
 }
 

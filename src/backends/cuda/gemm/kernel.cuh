@@ -1,7 +1,6 @@
 #pragma once
 
-#include "backends/cuda/gemm/plan.h"
-#include "backends/cuda/sm90/mma.cuh"
+#include "backends/cuda/gemm/epilogue.cuh"
 #include "backends/cuda/sm90/pipeline.cuh"
 
 // A persistent product for Hopper. One thread loads, and two warpgroups take whole tiles in turn,
@@ -28,6 +27,14 @@ struct Shape {
     Ring<kSlots> ring;
   };
 };
+
+__device__ __forceinline__ void await_turn(int consumer) {
+  cutlass::arch::NamedBarrier::sync(2 * kGroupThreads, consumer);
+}
+
+__device__ __forceinline__ void give_turn(int consumer) {
+  cutlass::arch::NamedBarrier::arrive(2 * kGroupThreads, consumer);
+}
 
 // The units of this block, or of its pair.
 struct Share {
@@ -102,6 +109,8 @@ __device__ __forceinline__ void multiply_tiles(const Schedule& schedule, const E
   const Share share(schedule);
   for (int turn = consumer; share.first + turn * share.stride < schedule.units(); turn += 2) {
     const int unit = share.first + turn * share.stride;
+    if constexpr (requires { &Epilogue::prefetch; })
+      epilogue.prefetch(schedule, schedule.tile(unit, share.rank));
     Fragment<Shape::kCols> sums[Shape::kFragments] = {};
     for (auto& fragment : sums) fragment.fence();
 
@@ -120,18 +129,23 @@ __device__ __forceinline__ void multiply_tiles(const Schedule& schedule, const E
     storage.ring.release(end - 1, schedule.paired());
 
     for (auto& fragment : sums) fragment.fence();
-    epilogue.finish(sums, schedule, schedule.tile(unit, share.rank));
+    const Tile tile = schedule.tile(unit, share.rank);
+#pragma unroll
+    for (int i = 0; i < Shape::kFragments; ++i) {
+      epilogue.finish(Sums(sums[i], schedule, tile, i * kMmaRows));
+    }
   }
 }
 
 template <typename Element, typename Shape, typename Epilogue>
-__global__ __launch_bounds__(kThreads, 1) void gemm_kernel(
-    const __grid_constant__ Plan plan, const __grid_constant__ Epilogue epilogue) {
+__global__ __launch_bounds__(kThreads,
+                             1) void gemm_kernel(const __grid_constant__ Plan plan,
+                                                 const __grid_constant__ Epilogue epilogue) {
   auto& storage = shared_storage<typename Shape::Storage>();
   const bool paired = plan.schedule.paired();
   if (threadIdx.x == 0) {
-    cute::prefetch_tma_descriptor(&plan.inputs);
-    cute::prefetch_tma_descriptor(&plan.weights);
+    prefetch_map(plan.inputs);
+    prefetch_map(plan.weights);
     storage.ring.init(paired ? 8 : 4);
   }
   publish_rings(paired);

@@ -1,5 +1,4 @@
 // Linear layers and convolutions: scales, bias and residual.
-#include "backends/cuda/gemm/epilogue.cuh"
 #include "backends/cuda/gemm/kernel.cuh"
 #include "backends/cuda/kernels.h"
 
@@ -11,6 +10,19 @@ struct LinearEpilogue {
   static constexpr bool kGated = false;
 
   op::Linear op;
+
+  // Starts the residual on its way to the L2 cache, a whole product before it is needed.
+  __device__ void prefetch(const Schedule& schedule, const Tile& tile) const {
+    if (op.residual.empty()) return;
+    const int end = min(tile.col + schedule.tile_outputs, schedule.outputs);
+    for (int row = threadIdx.x % kGroupThreads; row < schedule.patch.cells();
+         row += kGroupThreads) {
+      const int from = schedule.output_row(tile, row);
+      for (int col = tile.col; from >= 0 && col < end; col += 64) {
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(op.residual.row<uint16_t>(from) + col));
+      }
+    }
+  }
 
   template <typename Sums>
   __device__ void add_bias(const Sums& sums) const {
@@ -29,7 +41,7 @@ struct LinearEpilogue {
   __device__ void add_residual(const Sums& sums) const {
 #pragma unroll
     for (int row = 0; row < Sums::kRows; ++row) {
-      const int from = sums.output_row(row);
+      const int from = sums.output_rows[row];
 #pragma unroll
       for (int first = 0; first < Sums::kPairs; first += 4) {
         const int col = sums.tile.col + (first + threadIdx.x % 4) * 8;
@@ -46,7 +58,7 @@ struct LinearEpilogue {
   __device__ void store_f32(const Sums& sums) const {
 #pragma unroll
     for (int row = 0; row < Sums::kRows; ++row) {
-      const int to = sums.output_row(row);
+      const int to = sums.output_rows[row];
       const int first = sums.tile.col + threadIdx.x % 4 * 2;
       const int limit = to < 0 ? 0 : sums.schedule.outputs - first;
       auto* pairs = reinterpret_cast<float2*>(op.out.row<float>(to) + first);
@@ -57,10 +69,8 @@ struct LinearEpilogue {
     }
   }
 
-  template <int kFragments, int kCols>
-  __device__ void finish(Fragment<kCols> (&fragments)[kFragments], const Schedule& schedule,
-                         const Tile& tile) const {
-    const Sums<kFragments, kCols> sums{fragments, schedule, tile};
+  template <int kCols>
+  __device__ void finish(const Sums<kCols>& sums) const {
     sums.dequantize(op.x.scales, op.layer.weight.scales);
     if (!op.layer.bias.empty()) add_bias(sums);
     if (!op.residual.empty()) add_residual(sums);
@@ -73,8 +83,8 @@ struct LinearEpilogue {
 };
 
 void run_linear(const Device& device, const Problem& problem, const op::Linear& op) {
-  run<Shape<192, 128>, Shape<128, 192>, Shape<128, 128>, Shape<64, 128>, Shape<192, 32>,
-      Shape<64, 32>>(device, problem, LinearEpilogue{op});
+  run<Shape<192, 128>, Shape<128, 128>, Shape<64, 128>, Shape<192, 32>, Shape<64, 32>>(
+      device, problem, LinearEpilogue{op});
 }
 
 }  // namespace

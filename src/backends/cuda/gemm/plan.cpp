@@ -6,29 +6,28 @@ namespace linocut::cuda::gemm {
 namespace {
 
 constexpr int kImagePatchShift = 4;
+constexpr int kBandRows = 4608;
 constexpr int kMatrixPatchShift = 30;
 
 Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared) {
   const bool image = problem.taps_per_side > 1;
-  Schedule schedule{
-      .grid = problem.grid,
-      .outputs = problem.outputs,
-      .taps_per_side = problem.taps_per_side,
-      .phases_per_side = problem.phases_per_side,
-      .steps_per_tap =
-          static_cast<int>(ceil_div(problem.x.cols * size_of(problem.x.type), kTileRowBytes)),
-      .shared = shared,
-      .patch = image ? Grid{1 << kImagePatchShift, shape.rows >> kImagePatchShift}
-                     : Grid{shape.rows, 1},
-      .patch_shift = image ? kImagePatchShift : kMatrixPatchShift,
-      .tile_outputs = problem.gated ? shape.cols / 2 : shape.cols};
+  Schedule schedule{.grid = problem.grid,
+                    .outputs = problem.outputs,
+                    .taps_per_side = problem.taps_per_side,
+                    .phases_per_side = problem.phases_per_side,
+                    .steps_per_tap = static_cast<int>(
+                        ceil_div(problem.x.cols * size_of(problem.x.type), kTileRowBytes)),
+                    .shared = shared,
+                    .patch = image ? Grid{1 << kImagePatchShift, shape.rows >> kImagePatchShift}
+                                   : Grid{shape.rows, 1},
+                    .patch_shift = image ? kImagePatchShift : kMatrixPatchShift,
+                    .tile_outputs = problem.gated ? shape.cols / 2 : shape.cols};
   schedule.patches_across = ceil_div(problem.grid.width, schedule.patch.width);
   const int down = schedule.patches_across * ceil_div(problem.grid.height, schedule.patch.height);
   const int across = ceil_div(problem.outputs, schedule.tile_outputs);
   schedule.units_down = ceil_div(down, shared == Shared::kWeights ? 2 : 1);
   schedule.units_across = ceil_div(across, shared == Shared::kInputs ? 2 : 1);
-  const int band_rows = tune("T_BAND", 2304);
-  const int bands = ceil_div(int64_t{down} * shape.rows, band_rows);
+  const int bands = ceil_div(int64_t{down} * shape.rows, kBandRows);
   schedule.band = ceil_div(schedule.units_down, bands);
   return schedule;
 }
@@ -77,9 +76,7 @@ Plan make_plan(const Device& device, const Problem& problem, std::span<const Til
   for (const TileShape shape : shapes) {
     for (const Shared shared : {Shared::kNothing, Shared::kInputs, Shared::kWeights}) {
       const Schedule schedule = make_schedule(problem, shape, shared);
-      double cycles = estimate(device, schedule, shape);
-      if (tune("T_TILE", 0) == shape.rows * 1000 + shape.cols) cycles *= 1e-3;  // TUNING
-      if (tune("T_SHARED", -1) == static_cast<int>(shared)) cycles *= 1e-3;     // TUNING
+      const double cycles = estimate(device, schedule, shape);
       if (best != 0 && cycles >= best) continue;
       best = cycles;
       plan.schedule = schedule;

@@ -1,6 +1,5 @@
 // Queries, keys and values as one product. A tile is one head wide, so its epilogue can normalize
 // and rotate it.
-#include "backends/cuda/gemm/epilogue.cuh"
 #include "backends/cuda/gemm/kernel.cuh"
 #include "backends/cuda/kernels.h"
 
@@ -9,12 +8,6 @@ namespace gemm {
 namespace {
 
 constexpr int kHeadDim = 128;
-
-__device__ __forceinline__ void turn(float& a, float& b, float cosine, float sine) {
-  const float turned = a * cosine - b * sine;
-  b = a * sine + b * cosine;
-  a = turned;
-}
 
 template <op::Pairing kPairing>
 struct QkvEpilogue {
@@ -45,35 +38,37 @@ struct QkvEpilogue {
     }
   }
 
-  // Under either pairing, a thread holds both channels of each pair that it holds one of.
+  // Under either pairing, a thread holds both channels of each pair that it holds one of. Angles
+  // are computed here, because reading a table of them takes longer than the tile's product.
   template <typename Sums>
   __device__ void rotate(const Sums& sums) const {
-    constexpr int kHalf = Sums::kPairs / 2;
+    constexpr bool kAdjacent = kPairing == op::Pairing::kAdjacent;
+    const op::Rotary& rotary = op.rotation.rotary;
 #pragma unroll
     for (int row = 0; row < Sums::kRows; ++row) {
-      const float* angles = op.rotation.angles.row<float>(max(sums.output_row(row), 0));
+      const float4 position = *rotary.positions.row<float4>(max(sums.output_rows[row], 0));
 #pragma unroll
-      for (int pair = 0; pair < Sums::kPairs; ++pair) {
-        const int col = Fragment<kHeadDim>::col(pair);
-        if constexpr (kPairing == op::Pairing::kAdjacent) {
-          const float2 angle = *reinterpret_cast<const float2*>(angles + col);
-          turn(sums.at(row, pair, 0), sums.at(row, pair, 1), angle.x, angle.y);
-        } else if (pair < kHalf) {
-          const float4 angle = *reinterpret_cast<const float4*>(angles + 2 * col);
-          turn(sums.at(row, pair, 0), sums.at(row, pair + kHalf, 0), angle.x, angle.y);
-          turn(sums.at(row, pair, 1), sums.at(row, pair + kHalf, 1), angle.z, angle.w);
-        }
+      for (int i = 0; i < Sums::kPairs; ++i) {
+        const int pair =
+            kAdjacent ? Fragment<kHeadDim>::col(i) / 2 : Fragment<kHeadDim>::col(i / 2) + i % 2;
+        float& a = kAdjacent ? sums.at(row, i, 0) : sums.at(row, i / 2, i % 2);
+        float& b = kAdjacent ? sums.at(row, i, 1) : sums.at(row, (i + Sums::kPairs) / 2, i % 2);
+        const float along = pair < rotary.second_axis  ? position.x
+                            : pair < rotary.third_axis ? position.y
+                                                       : position.z;
+        float sine, cosine;
+        __sincosf(along * rotary.frequencies.row<float>(0)[pair], &sine, &cosine);
+        const float turned = a * cosine - b * sine;
+        b = a * sine + b * cosine;
+        a = turned;
       }
     }
   }
 
-  template <int kFragments>
-  __device__ void finish(Fragment<kHeadDim> (&fragments)[kFragments], const Schedule& schedule,
-                         const Tile& tile) const {
-    const Sums<kFragments, kHeadDim> sums{fragments, schedule, tile};
+  __device__ void finish(const Sums<kHeadDim>& sums) const {
     sums.dequantize(op.x.scales, op.weight.scales);
     const op::HeadRotation& rotation = op.rotation;
-    const int head = tile.col / kHeadDim;
+    const int head = sums.tile.col / kHeadDim;
     if (head < rotation.heads.queries + rotation.heads.keys) {
       const Tensor& gain = head < rotation.heads.queries ? rotation.query_gain : rotation.key_gain;
       normalize(sums, gain.row<float>(0));
@@ -96,7 +91,7 @@ void run(const Device& device, const op::QkvLinear& op) {
   if (op.rotation.heads.dim != gemm::kHeadDim) {
     run(device, op::Linear{.x = op.x, .layer = {op.weight}, .out = op.out});
     rotate_heads(device, op.rotation, op.out);
-  } else if (op.rotation.pairing == op::Pairing::kAdjacent) {
+  } else if (op.rotation.rotary.pairing == op::Pairing::kAdjacent) {
     gemm::run_qkv<op::Pairing::kAdjacent>(device, op);
   } else {
     gemm::run_qkv<op::Pairing::kHalves>(device, op);

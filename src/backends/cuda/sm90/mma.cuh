@@ -1,6 +1,6 @@
 #pragma once
 
-#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED  // TUNING
+#define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED  // attention takes 80 keys at a time
 #include <cutlass/numeric_types.h>
 
 #include <cute/arch/mma_sm90.hpp>
@@ -67,8 +67,8 @@ class Operand {
 };
 
 template <typename Instruction, size_t... kIndices, typename... Inputs>
-__device__ __forceinline__ void issue(std::index_sequence<kIndices...>, float* sums, bool accumulate,
-                                      Inputs... inputs) {
+__device__ __forceinline__ void issue(std::index_sequence<kIndices...>, float* sums,
+                                      bool accumulate, Inputs... inputs) {
   Instruction::fma(inputs..., sums[kIndices]..., gmma::ScaleOut(accumulate));
 }
 

@@ -59,7 +59,7 @@ class Ring {
     Barrier::wait(&full_[slot(position)], position / kSlots % 2);
   }
 
-  __device__ void release(uint32_t position, bool paired) {
+  __device__ void release(uint32_t position, bool paired = false) {
     const uint32_t lane = threadIdx.x % 32;
     if (paired) {
       Barrier::arrive(&empty_[slot(position)], lane, lane < 2);
@@ -89,6 +89,10 @@ __device__ __forceinline__ void publish_rings(bool paired) {
   }
 }
 
+__device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
+  cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&map));
+}
+
 // With `to_both`, the box lands at the same place in both blocks of the pair.
 __device__ __forceinline__ void copy_box(const CUtensorMap& map, int3 at, void* to,
                                          uint64_t* barrier, bool to_both = false) {
@@ -98,16 +102,6 @@ __device__ __forceinline__ void copy_box(const CUtensorMap& map, int3 at, void* 
   } else {
     cute::SM90_TMA_LOAD_3D::copy(&map, barrier, kHint, to, at.x, at.y, at.z);
   }
-}
-
-// Consumer warpgroups take turns at the tensor cores, so that one's other work hides behind
-// another's products.
-__device__ __forceinline__ void await_turn(int consumer) {
-  cutlass::arch::NamedBarrier::sync(2 * kGroupThreads, consumer);
-}
-
-__device__ __forceinline__ void give_turn(int consumer) {
-  cutlass::arch::NamedBarrier::arrive(2 * kGroupThreads, consumer);
 }
 
 }  // namespace linocut::cuda

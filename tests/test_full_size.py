@@ -1,0 +1,78 @@
+"""The full architecture with random weights, against diffusers and torchao.
+
+Needs a card of 80 GB, and LINOCUT_FULL_SIZE naming a folder with 40 GB free. The dense model and its
+checkpoint stay there, for bench/h100.sh.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+import random_models
+import torch
+from PIL import Image
+from programs import linocut
+from random_models import FULL_SIZE, PROMPT
+from stages import error, error_ratios, linocut_stages, make_inputs, reference_stages, reference_velocity
+
+pytestmark = pytest.mark.skipif("LINOCUT_FULL_SIZE" not in os.environ, reason="LINOCUT_FULL_SIZE is not set")
+
+
+@pytest.fixture(scope="module")
+def folders():
+    return (Path(os.environ["LINOCUT_FULL_SIZE"]) / "dense", Path(os.environ["LINOCUT_FULL_SIZE"]) / "fp8")
+
+
+@pytest.fixture(scope="module")
+def reference(folders, cuda):
+    from torchao.quantization import Float8DynamicActivationFloat8WeightConfig, PerRow, quantize_
+
+    with torch.device(cuda):
+        pipeline = random_models.build(FULL_SIZE, tokenizer=random_models.real_tokenizer())
+    pipeline.save_pretrained(folders[0], max_shard_size="5GB")
+    inputs = make_inputs(pipeline, 26, 128, 128)
+    rounded = reference_stages(pipeline, PROMPT, inputs)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        exact = reference_stages(pipeline.to(torch.float32), PROMPT, inputs)
+    transformer = pipeline.transformer.to(torch.bfloat16)
+    quantize_(
+        transformer,
+        Float8DynamicActivationFloat8WeightConfig(granularity=PerRow()),
+        lambda module, name: isinstance(module, torch.nn.Linear) and (".attention." in name or "feed_forward" in name),
+    )
+    torchao = reference_velocity(transformer, inputs)
+    del pipeline, transformer
+    torch.cuda.empty_cache()
+    return inputs, exact, rounded, torchao
+
+
+@pytest.fixture(scope="module")
+def checkpoint(folders, reference):
+    report = linocut("quantize", "-m", folders[0], "-o", folders[1], "--scheme", "fp8", "--force")
+    print(report)
+    assert report["components"]["transformer"]["parameters"] == 6_154_908_736
+    return folders[1]
+
+
+def test_dense_is_as_close_as_bf16(folders, reference, tmp_path):
+    inputs, exact, rounded, _ = reference
+    found = linocut_stages(folders[0], "cuda", PROMPT, inputs, tmp_path)
+    print({name: (error(found[name], exact[name]), error(rounded[name], exact[name])) for name in exact})
+    assert max(error_ratios(found, exact, rounded).values()) <= 1.2
+
+
+def test_fp8_is_as_close_as_torchao(checkpoint, reference, tmp_path):
+    inputs, exact, _, torchao = reference
+    found = linocut_stages(checkpoint, "cuda", PROMPT, inputs, tmp_path)
+    ours, theirs = error(found["velocity"], exact["velocity"]), error(torchao, exact["velocity"])
+    print(f"FP8 velocity error {ours:.4f}, torchao {theirs:.4f}")
+    assert ours <= 1.2 * theirs
+
+
+def test_checkpoint_draws_what_quantizing_at_load_draws(folders, checkpoint, tmp_path):
+    request = ["generate", "-p", PROMPT, "--seed", 1, "--device", "cuda"]
+    print(linocut(*request, "-m", checkpoint, "-o", tmp_path / "a.png"))
+    print(linocut(*request, "-m", folders[0], "--quantize", "fp8", "-o", tmp_path / "b.png"))
+    assert (tmp_path / "a.png").read_bytes() == (tmp_path / "b.png").read_bytes()
+    image = Image.open(tmp_path / "a.png")
+    assert image.size == (1024, 1024) and image.entropy() > 7
