@@ -14,6 +14,11 @@ struct Image {
   std::string parameters;       // the prompt and settings, in UTF-8
 };
 
+// Any PNG of up to 2^26 pixels, as its stored colours: alpha, gamma and text are ignored, and a
+// 16-bit sample gives its high byte.
+Image read_png(const std::filesystem::path& path);
+
+std::string encode_png(const Image& image);
 // The file appears whole or not at all, and replaces one of the same name.
 void write_png(const Image& image, const std::filesystem::path& path);
 

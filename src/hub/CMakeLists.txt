@@ -2,5 +2,6 @@
 find_package(CURL 7.58 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
-add_library(linocut_hub STATIC blob.cpp http.cpp hub.cpp names.cpp remote.cpp settings.cpp)
+add_library(linocut_hub STATIC
+  blob.cpp http.cpp hub.cpp names.cpp pinned.cpp remote.cpp settings.cpp)
 target_link_libraries(linocut_hub PUBLIC linocut_core PRIVATE CURL::libcurl OpenSSL::Crypto)

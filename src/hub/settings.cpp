@@ -43,10 +43,11 @@ void read_token(const fs::path& file, Settings& settings) {
 }  // namespace
 
 Settings read_settings() {
-  const fs::path home =
-      path_variable("HF_HOME", path_variable("XDG_CACHE_HOME", "~/.cache") / "huggingface");
+  const fs::path caches = path_variable("XDG_CACHE_HOME", "~/.cache");
+  const fs::path home = path_variable("HF_HOME", caches / "huggingface");
   Settings settings{
       .cache = path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE", home / "hub")),
+      .own_cache = caches / "linocut",
       .endpoint = variable("HF_ENDPOINT", "https://huggingface.co"),
       .certificates = variable("SSL_CERT_FILE"),
       .offline = is_on("HF_HUB_OFFLINE")};

@@ -8,6 +8,7 @@ namespace linocut::hub {
 
 struct Settings {
   fs::path cache;
+  fs::path own_cache;        // for files from elsewhere than the hub
   std::string endpoint;      // without a final slash
   std::string token;         // or empty
   std::string token_origin;  // the variable or file, which messages name in the token's place

@@ -4,8 +4,8 @@
 #include <memory>
 #include <new>
 
-#include "core/fail.h"
 #include "core/file.h"
+#include "image/checks.h"
 #include "linocut/image.h"
 
 namespace linocut {
@@ -15,7 +15,6 @@ using namespace std::string_literals;
 
 // On photographs, higher levels take several times as long to save a few percent.
 constexpr int kCompressionLevel = 1;
-constexpr size_t kChannels = 3;
 
 std::string big_endian(uint32_t value) {
   return {static_cast<char>(value >> 24), static_cast<char>(value >> 16),
@@ -32,7 +31,7 @@ void append_chunk(std::string& png, std::string_view type, std::string_view data
 // PNG's "average" filter: each byte less the mean of its left and upper neighbours.
 std::vector<uint8_t> filter_rows(const Image& image) {
   constexpr uint8_t kAverage = 3;
-  const size_t stride = kChannels * image.width;
+  const size_t stride = kRgb * image.width;
   const std::vector<uint8_t> black(stride);
   std::vector<uint8_t> filtered((1 + stride) * image.height);
   for (int y = 0; y < image.height; ++y) {
@@ -40,9 +39,8 @@ std::vector<uint8_t> filter_rows(const Image& image) {
     const uint8_t* above = y == 0 ? black.data() : row - stride;
     uint8_t* out = &filtered[y * (1 + stride)];
     *out++ = kAverage;
-    for (size_t i = 0; i < kChannels; ++i) out[i] = row[i] - above[i] / 2;
-    for (size_t i = kChannels; i < stride; ++i)
-      out[i] = row[i] - (row[i - kChannels] + above[i]) / 2;
+    for (size_t i = 0; i < kRgb; ++i) out[i] = row[i] - above[i] / 2;
+    for (size_t i = kRgb; i < stride; ++i) out[i] = row[i] - (row[i - kRgb] + above[i]) / 2;
   }
   return filtered;
 }
@@ -59,12 +57,8 @@ std::string compress(const std::vector<uint8_t>& bytes) {
 
 }  // namespace
 
-void write_png(const Image& image, const fs::path& path) {
-  if (image.width <= 0 || image.height <= 0 ||
-      image.pixels.size() != kChannels * image.width * image.height) {
-    fail("{}: cannot write a {}x{} image from {} bytes. Pass a positive size and 3 bytes a pixel.",
-         path.string(), image.width, image.height, image.pixels.size());
-  }
+std::string encode_png(const Image& image) {
+  check_image(image);
   std::string png = "\x89PNG\r\n\x1a\n";
   // 8 bits a channel, RGB, the standard compression and filters, no interlacing.
   append_chunk(png, "IHDR", big_endian(image.width) + big_endian(image.height) + "\x08\x02\0\0\0"s);
@@ -77,7 +71,9 @@ void write_png(const Image& image, const fs::path& path) {
   }
   append_chunk(png, "IDAT", compress(filter_rows(image)));
   append_chunk(png, "IEND", "");
-  write_file(path, png);
+  return png;
 }
+
+void write_png(const Image& image, const fs::path& path) { write_file(path, encode_png(image)); }
 
 }  // namespace linocut
