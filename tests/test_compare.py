@@ -1,7 +1,9 @@
 """Holds `linocut compare` to scikit-image, lpips and Pillow."""
 
+import io
 import itertools
 import json
+import pickle
 import shutil
 import struct
 import zipfile
@@ -18,7 +20,7 @@ from programs import assert_refused, linocut, run
 from safetensors.torch import save_file
 from skimage import data, metrics
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:torchvision")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:torchvision", "ignore:TypedStorage")
 
 TRUNK = "alexnet-owt-7be5be79.pth"
 HEADS = Path(lpips.__file__).parent / "weights/v0.1/alex.pth"
@@ -51,10 +53,27 @@ def save_weights(network, changes=None):
     return ["--lpips-weights", "lpips.safetensors"]
 
 
-def save_folder(tensors):
+def save_by_address(tensors, path):
+    """As PyTorch 1.8 saved, at the time of the official trunk: a storage's key was its address."""
+    archive = torch._C.PyTorchFileWriter(str(path))
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value):
+            if not isinstance(value, torch.TypedStorage):
+                return None
+            storage = value.untyped()
+            archive.write_record(f"data/{storage._cdata}", storage, storage.nbytes())
+            return "storage", torch.FloatStorage, str(storage._cdata), "cpu", storage.nbytes() // 4
+
+    Pickler(stream := io.BytesIO(), protocol=2).dump(tensors)
+    archive.write_record("data.pkl", stream.getvalue(), stream.tell())
+    archive.write_end_of_file()
+
+
+def save_folder(tensors, save=torch.save):
     Path("weights").mkdir()
     shutil.copy(HEADS, "weights")
-    torch.save(tensors, Path("weights", TRUNK))
+    save(tensors, Path("weights", TRUNK))
     return ["--lpips-weights", "weights"]
 
 
@@ -89,12 +108,13 @@ def test_lpips(network, width, height, noise):
     assert linocut(*COMPARE, *save_weights(network))["lpips"] == expected
 
 
+@pytest.mark.parametrize("save", [torch.save, save_by_address])
 @pytest.mark.parametrize("wrap", [torch.clone, torch.nn.Parameter])
-def test_lpips_from_pth_files(network, wrap):
+def test_lpips_from_pth_files(network, wrap, save):
     # Out of order and among others, so that a storage's key cannot be guessed.
     tensors = {"classifier.1.bias": torch.randn(256)} | dict(reversed(trunk_of(network).items()))
     expected = expected_lpips(network, *save_pair())
-    result = run("linocut", *COMPARE, *save_folder({name: wrap(t) for name, t in tensors.items()}), "--json")
+    result = run("linocut", *COMPARE, *save_folder({name: wrap(t) for name, t in tensors.items()}, save), "--json")
     assert json.loads(result.stdout)["lpips"] == expected
     assert "not the official file" in result.stderr
 
@@ -219,7 +239,7 @@ def test_reads_stored_samples(depth, channels, interlace):
 def test_bad_images():
     a, _ = save_pair()
     good = Path("b.png").read_bytes()
-    header = b"IHDR" + struct.pack(">II", 2**31 - 1, 2**31 - 1) + good[24:29]
+    header = b"IHDR" + struct.pack(">II", 2**16, 2**16) + good[24:29]
     huge = good[:12] + header + struct.pack(">I", zlib.crc32(header)) + good[33:]
     flipped = good[:500] + bytes([good[500] ^ 1]) + good[501:]
     for content, words in [(b"", "PNG"), (b"GIF89a" * 9, "PNG"), (good[:900], "PNG"), (flipped, "PNG"), (huge, "most")]:

@@ -39,15 +39,15 @@ Shape contiguous_strides(const Shape& shape) {
   return strides;
 }
 
-// After its name, a tensor has its storage's key, then its shape and strides, then a REDUCE. The
-// key is the first string of digits: a count since PyTorch 1.9, and an address before.
+// After its name, a tensor has its storage's key, its offset, its shape and its strides. The key is
+// the first string of digits: a count, or in older files an address. Empty if any of it is wrong.
 std::string storage_key(std::string_view pickle, const std::string& name, const Shape& shape) {
   size_t at = pickle.find(pickled(name));
   for (; at != kNowhere; at = pickle.find('X', at + 1)) {
     const std::string_view text = pickle.substr(std::min(at + 5, pickle.size()));
     std::string key(text.substr(0, text.find_first_not_of("0123456789")));
     if (key.empty() || !pickle.substr(at).starts_with(pickled(key))) continue;
-    // Enough for the rest of this tensor, and too little to reach the next one's shape.
+    // The strides end within this many bytes. "Q" closes the storage, and "K\0" is the offset.
     const std::string_view record = text.substr(key.size(), 72);
     const size_t layout = record.find("QK" + std::string(1, '\0') + pickled(shape));
     return record.find(pickled(contiguous_strides(shape)), layout) == kNowhere ? "" : key;

@@ -93,7 +93,9 @@ std::string row(std::string_view name, const std::vector<PathFigures>& paths,
   for (const PathFigures& path : paths) {
     const Value value = path.*figure;
     html += "<td>" + (value > 0 ? quantity(value) : "–");
-    if (value > 0 && base > 0) html += fmt::format("<small>{:.0f}%</small>", 100.0 * value / base);
+    if (value > 0 && base > 0 && &path != &*dense) {
+      html += fmt::format("<small>{:.0f}% of dense</small>", 100.0 * value / base);
+    }
     html += "</td>";
   }
   return html + "</tr>\n";

@@ -49,14 +49,16 @@ th, td { padding: 7px 0 7px 12px; text-align: right; vertical-align: top }
 td { white-space: nowrap }
 th:first-child { padding-left: 0; text-align: left; font-weight: 400 }
 tbody tr { border-top: 1px solid var(--line) }
-small { display: block }
+small { display: block; white-space: normal }
 @media (max-width: 600px) {
   body { padding: 20px 10px; font-size: 14px }
   h1 { font-size: 22px }
   .card { padding: 12px }
   .check { grid-template-columns: 60px 1fr }
   .check span { grid-column: 2 }
-  .images { gap: 4px } }
+  .images { gap: 4px }
+  table, thead, small { font-size: 12px }
+  th, td { padding-left: 8px } }
 )";
 
 }  // namespace linocut::report
