@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(linocut VERSION 0.1.0 LANGUAGES CXX)
+project(linocut VERSION 0.1.0 LANGUAGES C CXX)
 
 include(GNUInstallDirs)
 option(LINOCUT_CUDA "Build the CUDA back end, if its toolkit is installed" ON)
@@ -25,6 +25,7 @@ add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 
 # The build tree has the installed layout, so both find the back ends by one relative path.
 set(LINOCUT_MODULE_DIR ${CMAKE_INSTALL_LIBDIR}/linocut)
+set(LINOCUT_DEMO_DIR ${CMAKE_INSTALL_DATADIR}/linocut/demo)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${LINOCUT_MODULE_DIR})
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../${LINOCUT_MODULE_DIR}")
@@ -36,10 +37,13 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # Each layer is a library that links only the layers below it.
-foreach(layer core ops hub checkpoint tokenizer models sampling image engine)
+foreach(layer core ops hub checkpoint tokenizer models sampling image report engine)
   add_subdirectory(src/${layer})
 endforeach()
 add_subdirectory(apps/cli)
+
+file(COPY demo/model/ DESTINATION ${PROJECT_BINARY_DIR}/${LINOCUT_DEMO_DIR})
+install(DIRECTORY demo/model/ DESTINATION ${LINOCUT_DEMO_DIR})
 
 # Back ends are modules, so the program starts where their libraries or drivers are missing.
 if(LINOCUT_CPU)

@@ -189,9 +189,9 @@ def fit(model: nn.Module, loss: Callable[[], Tensor], steps: int, peak_rate: flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("output", type=Path, help="the folder to write; a contact sheet goes beside it")
-    parser.add_argument("--vae-steps", type=int, default=4000, help="training steps of the VAE")
+    parser.add_argument("--vae-steps", type=int, default=3000, help="training steps of the VAE")
     parser.add_argument("--vae-batch", type=int, default=32, help="pictures in each")
-    parser.add_argument("--flow-steps", type=int, default=8500, help="training steps of the encoder and transformer")
+    parser.add_argument("--flow-steps", type=int, default=10000, help="training steps of the encoder and transformer")
     parser.add_argument("--flow-batch", type=int, default=128, help="latents in each")
     parser.add_argument("--latents", type=int, default=131072, help="scenes encoded for the transformer to learn from")
     parser.add_argument("--sheet", type=int, default=50, choices=range(10, 51, 10), help="pictures on the sheet")
@@ -242,6 +242,7 @@ def main() -> None:
     output = options.output.resolve()
     for model in (vae, flow):
         nn.Module.to(model, torch.bfloat16)
+    pipeline.register_to_config(_linocut_variant="demo")
     pipeline.save_pretrained(output, max_shard_size="11MB")
     log(f"saved {sum(file.stat().st_size for file in output.rglob('*') if file.is_file()):,} bytes")
     draw_sheet(output, options.sheet)

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "compare.h"
 #include "linocut/benchmark.h"
+#include "linocut/verify.h"
 #include "report.h"
 #include "terminal.h"
 
@@ -13,11 +15,15 @@ struct Arguments {
   int count = 1;
   std::string output;
   bool force = false;
+  std::string calibration_prompts;
   BenchmarkOptions benchmark;
+  VerifyOptions verify;
+  CompareArguments compare;
 };
 
 Report run_generate(const Arguments& arguments, Terminal& terminal);
 Report run_quantize(const Arguments& arguments, Terminal& terminal);
+Report run_verify(const Arguments& arguments, Terminal& terminal);
 Report run_inspect(const Arguments& arguments, Terminal& terminal);
 Report run_bench(const Arguments& arguments, Terminal& terminal);
 

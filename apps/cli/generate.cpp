@@ -1,10 +1,9 @@
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <future>
 #include <random>
 
 #include "commands.h"
-#include "core/fail.h"
 #include "core/file.h"
 
 namespace linocut::cli {
@@ -19,13 +18,7 @@ fs::path numbered(const fs::path& path, int number) {
 class OutputNames {
  public:
   OutputNames(const std::string& output, int count) : given_(output), count_(count) {
-    // Found out now, not after the image has been computed.
-    fs::path folder = fs::absolute(output.empty() ? kDefault : output).parent_path();
-    while (!fs::exists(folder)) folder = folder.parent_path();
-    if (!fs::is_directory(folder) || access(folder.c_str(), W_OK) != 0) {
-      fail("{}: is not a folder that you can write to. Choose another with -o.", folder.string());
-    }
-    if (fs::is_directory(given_)) fail("{}: is a folder. Name a file with -o.", output);
+    check_writable(output.empty() ? numbered(kDefault, 0) : given_);
   }
 
   fs::path next() {

@@ -7,7 +7,7 @@
 namespace linocut::cli {
 namespace {
 
-Fields or_null(const std::string& text) { return text.empty() ? Fields() : Fields(text); }
+Fields text_or_null(const std::string& text) { return text.empty() ? Fields() : Fields(text); }
 
 std::string list_types(const ComponentInfo& component) {
   std::vector<std::string> counts;
@@ -35,7 +35,7 @@ Fields run_fields(const ModelInfo& model, const Settings& settings, const Usage&
     precision[component.name] = component.precision;
     weights += component.resident_bytes;
   }
-  return {{"variant", or_null(model.variant)},
+  return {{"variant", text_or_null(model.variant)},
           {"precision", precision},
           {"device", usage.device},
           {"card", usage.device_name},
@@ -58,8 +58,8 @@ std::string describe(const ModelInfo& model, const Settings& settings) {
 
 Report model_report(const ModelInfo& model) {
   Report report{
-      {{"family", or_null(model.family)},
-       {"variant", or_null(model.variant)},
+      {{"family", text_or_null(model.family)},
+       {"variant", text_or_null(model.variant)},
        {"format_version", model.format_version > 0 ? Fields(model.format_version) : Fields()}}};
   const bool whole = !model.family.empty();
   if (whole) {
@@ -67,6 +67,10 @@ Report model_report(const ModelInfo& model) {
         "{}, variant {}, {}\n", model.family, model.variant.empty() ? "unknown" : model.variant,
         model.format_version > 0 ? fmt::format("linocut format {}", model.format_version)
                                  : "diffusers folder");
+  }
+  if (!model.description.empty()) {
+    report.fields["description"] = model.description;
+    report.text += model.description + "\n";
   }
   int64_t weights = 0;
   for (const ComponentInfo& component : model.components) {
@@ -77,7 +81,8 @@ Report model_report(const ModelInfo& model) {
     if (whole) {
       fields.update({{"precision", component.precision},
                      {"quantized_layers", component.quantized_layers},
-                     {"resident_bytes", component.resident_bytes}});
+                     {"large_parameters", component.large_parameters},
+{"resident_bytes", component.resident_bytes}});
       report.text += fmt::format(", {:6.3f} GB in {:<4}", gigabytes(component.resident_bytes),
                                  component.precision);
     }

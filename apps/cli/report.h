@@ -13,7 +13,13 @@ using Fields = nlohmann::ordered_json;
 struct Report {
   Fields fields;
   std::string text;
+  bool passed = true;
 };
+
+template <typename Number>
+Fields or_null(const std::optional<Number>& number) {
+  return number ? Fields(*number) : Fields();
+}
 
 double gigabytes(int64_t bytes);
 Fields timing_fields(const Timings& timings);

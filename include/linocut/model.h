@@ -7,14 +7,12 @@
 #include <vector>
 
 #include "linocut/observer.h"
+#include "linocut/quantization.h"
 
 namespace linocut {
 
-// What to do to the transformer's large linear layers. kNone leaves each as its file has it.
-enum class Scheme : uint8_t { kNone, kFp8 };
-
 struct ModelSource {
-  // A folder in diffusers' layout, or a hub id: org/name[/folder][@revision].
+  // A folder in diffusers' layout, "demo", or a hub id: org/name[/folder][@revision].
   std::string model;
   // From "transformer", "text_encoder", "vae" or "tokenizer" to a file, folder or hub id.
   std::map<std::string, std::string> replacements;
@@ -26,9 +24,10 @@ struct ModelSource {
 
 struct ComponentInfo {
   std::string name;
-  std::string precision;  // in memory: "bf16" or "fp8"
+  std::string precision;  // "bf16", or the schemes of its large layers: "int8+fp8"
   int64_t parameters = 0;
   int quantized_layers = 0;
+  std::map<std::string, int64_t> large_parameters;  // by scheme
   int64_t resident_bytes = 0;
   std::map<std::string, int> stored_types;  // how many tensors of each
 };
@@ -36,6 +35,7 @@ struct ComponentInfo {
 struct ModelInfo {
   std::string family;
   std::string variant;     // empty if it cannot be told
+  std::string description;  // of what it can draw, if that is limited
   int format_version = 0;  // 0 unless linocut wrote the folder
   std::vector<ComponentInfo> components;
   int side = 0;               // of the default image
@@ -47,8 +47,8 @@ struct ModelInfo {
 ModelInfo inspect(const std::filesystem::path& path);
 
 // Writes a self-contained checkpoint, whole or not at all. `replace` allows it to take the place
-// of an earlier checkpoint, and of nothing else.
-ModelInfo quantize(const ModelSource& source, Scheme scheme, const std::filesystem::path& output,
+// of an earlier checkpoint, and of nothing else. Only calibration uses the device.
+ModelInfo quantize(const ModelSource& source, const Quantization& quantization, const std::string& device, const std::filesystem::path& output,
                    bool replace, Observer& observer);
 
 }  // namespace linocut

@@ -10,7 +10,7 @@ namespace linocut {
 
 struct PipelineOptions {
   ModelSource source;
-  Scheme quantize = Scheme::kNone;  // while loading
+  Quantization quantization;  // while loading
   std::string device = "auto";      // or "cpu", "cuda" or "cuda:N"
 };
 
@@ -57,6 +57,7 @@ struct Usage {
   std::string device_name;
   double load_s = 0;
   int64_t idle_bytes = 0;  // before any weights
+  int64_t transformer_peak_bytes = 0;  // it loads first
   int64_t load_peak_bytes = 0;
   int64_t peak_bytes = 0;
 };

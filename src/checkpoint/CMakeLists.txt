@@ -1,4 +1,16 @@
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+
 add_library(linocut_checkpoint STATIC
-  binding.cpp config.cpp format.cpp loader.cpp location.cpp model_files.cpp safetensors.cpp
-  stored.cpp streaming.cpp synthetic.cpp weight_list.cpp)
-target_link_libraries(linocut_checkpoint PUBLIC linocut_hub linocut_ops)
+  binding.cpp checkpoint.cpp checkpoint_writer.cpp checksums.cpp config.cpp loader.cpp location.cpp
+  model_files.cpp receipt.cpp safetensors.cpp stored.cpp streaming.cpp synthetic.cpp weight_list.cpp)
+target_compile_definitions(linocut_checkpoint PRIVATE LINOCUT_DEMO_DIR="${LINOCUT_DEMO_DIR}")
+target_link_libraries(linocut_checkpoint
+  PUBLIC linocut_hub linocut_ops PRIVATE OpenSSL::Crypto PkgConfig::xxhash)
+
+# Some builds of xxHash can pick the processor's widest vectors.
+include(CheckLibraryExists)
+check_library_exists(xxhash XXH3_64bits_withSeed_dispatch "" LINOCUT_XXH_DISPATCH)
+if(LINOCUT_XXH_DISPATCH)
+  target_compile_definitions(linocut_checkpoint PRIVATE LINOCUT_XXH_DISPATCH)
+endif()

@@ -2,10 +2,15 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "core/fail.h"
 
 namespace linocut {
 namespace {
+
+constexpr const char* kSmoothingSuffix = ".pre_quant_scale";
 
 // The tensors that no weight has claimed yet.
 class Unclaimed {
@@ -20,20 +25,27 @@ class Unclaimed {
     }
   }
 
-  StoredTensor claim(const std::string& name, bool may_be_fp8) {
+  bool has(const std::string& name, DType type) const {
+    return tensors_.contains(name) && tensors_.at(name).type == type;
+  }
+
+  // The first shape is the usual one. Unless a quantized type is asked for, any float will do.
+  StoredTensor claim(const std::string& name, const std::vector<Shape>& shapes, DType type = DType::kF32) {
     auto found = tensors_.extract(name);
     if (found.empty()) {
-      fail(
-          "{}: tensor {:?} is missing. Use a file in diffusers' layout, with the config that was "
-          "saved beside it.",
-          origin_, name);
+      fail("{}: tensor {:?} is missing. Use a file in diffusers' layout, with the config that was "
+           "saved beside it.",
+           origin_, name);
     }
     const StoredTensor& tensor = found.mapped();
-    if (!tensor.type || (tensor.type == DType::kFp8 && !may_be_fp8)) {
-      fail(
-          "{}: tensor {:?} has type {}, and linocut reads it as F32, BF16 or F16. Start from the "
-          "dense model.",
-          tensor.origin, name, tensor.type_name);
+    const bool dense = tensor.type == DType::kF32 || tensor.type == DType::kBf16 || tensor.type == DType::kF16;
+    if (is_quantized(type) ? tensor.type != container_type(type) : !dense) {
+      fail("{}: tensor {:?} has type {}, which linocut cannot use there. Start from the dense model.",
+           tensor.origin, name, tensor.type_name);
+    }
+    if (std::find(shapes.begin(), shapes.end(), tensor.shape) == shapes.end()) {
+      fail("{}: tensor {:?} has shape {}, and the config calls for {}. Take both from the same model.",
+           tensor.origin, name, tensor.shape, shapes[0]);
     }
     return tensor;
   }
@@ -41,11 +53,10 @@ class Unclaimed {
   void require_all_known(const WeightList& list) const {
     for (const auto& [name, tensor] : tensors_) {
       if (list.ignores(name)) continue;
-      fail(
-          "{}: tensor {:?} is not part of the model that the config describes, and ignoring it "
-          "could give a wrong picture. Use the config that was saved with the file, or the "
-          "original model.",
-          tensor.origin, name);
+      fail("{}: tensor {:?} is not part of the model that the config describes, and ignoring it "
+           "could give a wrong picture. Use the config that was saved with the file, or the "
+           "original model.",
+           tensor.origin, name);
     }
   }
 
@@ -54,61 +65,122 @@ class Unclaimed {
   std::map<std::string, StoredTensor> tensors_;
 };
 
-[[noreturn]] void fail_shape(const std::string& name, const StoredTensor& found,
-                             const Shape& expected) {
-  fail("{}: tensor {:?} has shape {}, and the config calls for {}. Take both from the same model.",
-       found.origin, name, found.shape, expected);
-}
-
-Binding bind_part(const Weight& weight, const Weight::Part& part, Unclaimed& unclaimed) {
-  Binding binding{part.name, weight.kind,
-                  unclaimed.claim(part.name, weight.kind == WeightKind::kQuantizable)};
-  if (binding.values.shape != part.shape) fail_shape(part.name, binding.values, part.shape);
-  if (binding.values.type == DType::kFp8) {
-    const StoredTensor scales = unclaimed.claim(part.name + kScaleSuffix, false);
-    const Shape by_row{part.shape[0], 1};
-    if (scales.elements() != 1 && scales.shape != by_row && scales.shape != Shape{by_row[0]}) {
-      fail_shape(part.name + kScaleSuffix, scales, by_row);
+std::vector<Binding> bind_parts(const Weight& weight, DType type, Unclaimed& unclaimed) {
+  std::vector<Binding> bindings;
+  int64_t first = 0;
+  for (const auto& [name, shape] : weight.parts) {
+    Binding binding{name, weight.kind, unclaimed.claim(name, {container_shape(type, shape)}, type), {},
+                    weight.tensor, first};
+    if (is_quantized(type)) {
+      binding.values.type = type;
+      binding.values.shape = shape;
+      binding.scales = unclaimed.claim(name + kScaleSuffix, {{shape[0], 1}, {shape[0]}, {}, {1}, {1, 1}});
     }
-    binding.scales = scales;
+    bindings.push_back(binding);
+    first += shape[0];
   }
-  binding.weight = weight.tensor;
-  return binding;
+  return bindings;
 }
 
-// Parts that run as one product need one type.
-void choose_type(std::span<const Binding> parts, Scheme scheme) {
-  const auto is_fp8 = [&](const Binding& part) { return part.scales || scheme == Scheme::kFp8; };
-  for (const Binding& part : parts) {
-    if (is_fp8(part) == is_fp8(parts[0])) continue;
-    fail(
-        "{}: only one of {:?} and {:?} is quantized, and they run as one layer. Add --quantize "
-        "fp8.",
-        part.values.origin, parts[0].name, part.name);
+// Gives the layer the types of its scheme, and room for a smoothing vector if there is one.
+void shape_layer(BoundLayer& bound, const std::optional<StoredTensor>& smoothing) {
+  Layer& layer = *bound.layer;
+  const int64_t inputs = layer.weight.cols;
+  const SchemeForm form = form_of(bound.recipe.scheme, inputs);
+  layer.weight = Tensor::shaped(form.weight, layer.weight.rows, inputs);
+  layer.input = {form.input, smoothing ? Tensor::shaped(DType::kF32, 1, inputs) : Tensor(), form.rotation};
+  if (!smoothing) return;
+  bound.bindings.push_back(
+      {bound.names[0] + kSmoothingSuffix, WeightKind::kVector, *smoothing, {}, &layer.input.smoothing});
+}
+
+BoundLayer bind_layer(const std::string& component, const Weight& weight, const TensorSet& set,
+                      Unclaimed& unclaimed) {
+  BoundLayer bound{.component = component, .layer = weight.layer};
+  for (const auto& part : weight.parts) bound.names.push_back(part.name.substr(0, part.name.rfind('.')));
+  const int64_t inputs = weight.tensor->cols;
+  const std::string smoothing_name = bound.names[0] + kSmoothingSuffix;
+  std::optional<StoredTensor> smoothing;
+  if (const auto recorded = set.layers.find(bound.names[0]); recorded != set.layers.end()) {
+    bound.recipe = recorded->second;
+    if (unclaimed.has(smoothing_name, DType::kF32)) {
+      smoothing = unclaimed.claim(smoothing_name, {{inputs}});
+      bound.recipe.smoothing.resize(inputs);
+      smoothing->read_floats(0, bound.recipe.smoothing);
+    }
+  } else if (unclaimed.has(weight.parts[0].name, DType::kFp8)) {
+    bound.recipe.scheme = Scheme::kFp8;
   }
-  Tensor& weight = *parts[0].weight;
-  weight = Tensor::shaped(is_fp8(parts[0]) ? DType::kFp8 : DType::kBf16, weight.rows, weight.cols);
+  bound.bindings = bind_parts(weight, form_of(bound.recipe.scheme, inputs).weight, unclaimed);
+  shape_layer(bound, smoothing);
+  return bound;
+}
+
+StoredTensor in_memory(const std::vector<float>& values) {
+  return {"the recipe", "F32", DType::kF32, {std::ssize(values)},
+          [values](int64_t offset, std::span<std::byte> to) {
+            std::memcpy(to.data(), &values[offset / sizeof(float)], to.size());
+          }};
 }
 
 }  // namespace
 
-std::vector<Binding> bind(const WeightList& list, const TensorSet& set, Scheme scheme) {
+std::vector<Binding> BoundComponent::all() const {
+  std::vector<Binding> bindings = fixed;
+  for (const BoundLayer& layer : layers) {
+    bindings.insert(bindings.end(), layer.bindings.begin(), layer.bindings.end());
+  }
+  return bindings;
+}
+
+int BoundComponent::quantized_layers() const {
+  int count = 0;
+  for (const BoundLayer& layer : layers) {
+    if (layer.recipe.scheme != Scheme::kNone) count += layer.names.size();
+  }
+  return count;
+}
+
+BoundComponent bind(const std::string& component, const WeightList& list, const TensorSet& set) {
   Unclaimed unclaimed(set, list.optional_prefix());
-  std::vector<Binding> bindings;
+  BoundComponent bound{component};
   for (const Weight& weight : list.weights()) {
-    int64_t first = 0;
-    for (const Weight::Part& part : weight.parts) {
-      bindings.push_back(bind_part(weight, part, unclaimed));
-      bindings.back().first = first;
-      first += part.shape[0];
+    if (weight.layer != nullptr) {
+      bound.layers.push_back(bind_layer(component, weight, set, unclaimed));
+      continue;
     }
-    if (weight.kind == WeightKind::kHostTable) *weight.table = bindings.back().values;
-    if (weight.kind == WeightKind::kQuantizable) {
-      choose_type(std::span(bindings).last(weight.parts.size()), scheme);
-    }
+    for (const Binding& part : bind_parts(weight, DType::kF32, unclaimed)) bound.fixed.push_back(part);
+    if (weight.table != nullptr) *weight.table = bound.fixed.back().values.for_random_access();
   }
   unclaimed.require_all_known(list);
-  return bindings;
+  if (set.quantized_layers && set.quantized_layers != bound.quantized_layers()) {
+    fail("{}: records {} quantized layers in the {}, and there are {}. Quantize the model again.",
+         set.origin, *set.quantized_layers, component, bound.quantized_layers());
+  }
+  return bound;
+}
+
+BoundLayer with_recipe(BoundLayer dense, const LayerRecipe& recipe, Layer& target) {
+  BoundLayer bound = std::move(dense);
+  target = *bound.layer;
+  bound.layer = &target;
+  bound.recipe = recipe;
+  std::shared_ptr<std::vector<float>> inverse;
+  if (!recipe.smoothing.empty()) {
+    if (std::ssize(recipe.smoothing) != target.weight.cols) {
+      fail("{}: has {} inputs, and the recipe is for {}. Use the checkpoint's own dense model.",
+           bound.key(), target.weight.cols, recipe.smoothing.size());
+    }
+    inverse = std::make_shared<std::vector<float>>(recipe.smoothing);
+    for (float& factor : *inverse) factor = 1 / factor;
+  }
+  for (Binding& part : bound.bindings) {
+    part.weight = &target.weight;
+    part.column_factors = inverse;
+    part.rotation = form_of(recipe.scheme, target.weight.cols).rotation;
+  }
+  shape_layer(bound, inverse ? std::optional(in_memory(recipe.smoothing)) : std::nullopt);
+  return bound;
 }
 
 }  // namespace linocut

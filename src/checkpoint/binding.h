@@ -1,11 +1,13 @@
 #pragma once
 
+#include <memory>
+
+#include "checkpoint/recipe.h"
 #include "checkpoint/weight_list.h"
-#include "linocut/model.h"
 
 namespace linocut {
 
-// An FP8 weight's scales stand under its name and this.
+// A quantized weight's scales stand under its name and this.
 constexpr const char* kScaleSuffix = "_scale";
 
 // A stored tensor, matched to its place in a weight.
@@ -13,12 +15,41 @@ struct Binding {
   std::string name;
   WeightKind kind;
   StoredTensor values;
-  std::optional<StoredTensor> scales;  // of FP8 values
+  std::optional<StoredTensor> scales;  // of quantized values
   Tensor* weight = nullptr;            // null for a host table
   int64_t first = 0;                   // row in the weight, or column if that is a vector
+
+  // What dense values go through before they are quantized.
+  std::shared_ptr<const std::vector<float>> column_factors;
+  int rotation = 1;
+  float fp4_scale = 0;
 };
 
-// Accounts for every tensor on both sides, and gives each weight its final type. Reads no values.
-std::vector<Binding> bind(const WeightList& list, const TensorSet& set, Scheme scheme);
+// A large linear layer, or several that share an input.
+struct BoundLayer {
+  std::string component;
+  std::vector<std::string> names;
+  Layer* layer = nullptr;
+  LayerRecipe recipe;
+  std::vector<Binding> bindings;  // one for each name, and then perhaps the smoothing vector
+
+  std::string key() const { return component + "/" + names[0]; }
+  int64_t parameters() const { return layer->weight.rows * layer->weight.cols; }
+};
+
+struct BoundComponent {
+  std::string name;
+  std::vector<Binding> fixed;  // never quantized
+  std::vector<BoundLayer> layers;
+
+  std::vector<Binding> all() const;
+  int quantized_layers() const;
+};
+
+// Accounts for every tensor on both sides, and gives each weight the type that its file has.
+BoundComponent bind(const std::string& component, const WeightList& list, const TensorSet& set);
+
+// The same dense layer, to be quantized into `target` as it is read.
+BoundLayer with_recipe(BoundLayer dense, const LayerRecipe& recipe, Layer& target);
 
 }  // namespace linocut

@@ -50,19 +50,16 @@ void load_piece(const Piece& piece, Backend& backend) {
     case WeightKind::kVector:
       return backend.upload(binding.weight->slice_cols(binding.first, piece.cols), fill);
     case WeightKind::kMatrix:
-    case WeightKind::kQuantizable:
       return backend.upload(binding.weight->slice_rows(binding.first + piece.first, piece.rows),
                             fill);
     case WeightKind::kFilter:
     case WeightKind::kUpsamplingFilter:
       return load_filter(piece, backend);
     case WeightKind::kHostTable:
+      // It is used a row at a time, so this is the one pass that can check it.
+      if (binding.values.unchecked_read) read_packed(piece, binding.values.type.value());
       return;
   }
-}
-
-DType resident_type(const Binding& binding) {
-  return binding.weight != nullptr ? binding.weight->type : DType::kBf16;
 }
 
 }  // namespace
@@ -75,17 +72,21 @@ int64_t resident_bytes(std::span<const Binding> bindings) {
   return bytes;
 }
 
-std::shared_ptr<std::byte> load_weights(std::span<const Binding> bindings, Backend& backend,
-                                        Observer& observer) {
-  std::shared_ptr<std::byte> memory = backend.allocate(resident_bytes(bindings));
+void upload_weights(std::span<const Binding> bindings, Backend& backend, std::string_view stage, Observer& observer) {
+  const std::vector<Piece> pieces = cut_into_pieces(bindings);
+  stream(pieces.size(), stage, observer, [&](int64_t i) { load_piece(pieces[i], backend); });
+}
+
+std::shared_ptr<std::byte> load_weights(std::vector<Binding> bindings, Backend& backend, std::string_view stage, Observer& observer) {
+  find_fp4_scales(bindings, stage, observer);
+  std::shared_ptr<std::byte> memory = backend.allocate(std::max<int64_t>(resident_bytes(bindings), 1));
   std::byte* next = memory.get();
   for (const Binding& binding : bindings) {
     if (!starts_weight(binding)) continue;
     *binding.weight = binding.weight->placed_at(next);
     next += binding.weight->storage_bytes();
   }
-  for_each_piece(bindings, resident_type, "load", observer,
-                 [&](const Piece& piece) { load_piece(piece, backend); });
+  upload_weights(bindings, backend, stage, observer);
   backend.synchronize();
   return memory;
 }

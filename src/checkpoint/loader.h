@@ -9,8 +9,10 @@ namespace linocut {
 // The device memory that these weights take.
 int64_t resident_bytes(std::span<const Binding> bindings);
 
-// Streams each weight to its place in one new block of device memory, and returns that.
-std::shared_ptr<std::byte> load_weights(std::span<const Binding> bindings, Backend& backend,
-                                        Observer& observer);
+// Streams each weight to the memory that it has been given.
+void upload_weights(std::span<const Binding> bindings, Backend& backend, std::string_view stage, Observer& observer);
+
+// Gives the weights one new block of device memory, fills it, and returns it.
+std::shared_ptr<std::byte> load_weights(std::vector<Binding> bindings, Backend& backend, std::string_view stage, Observer& observer);
 
 }  // namespace linocut

@@ -7,7 +7,14 @@ namespace linocut {
 Location Location::resolve(const std::string& text, Observer& observer) {
   Location location;
   location.path_ = text;
-  if (fs::exists(location.path_)) return location;
+  if (text == "demo" && !fs::exists("demo/model_index.json")) {
+    location.path_ = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / LINOCUT_DEMO_DIR;
+    return location;
+  }
+  if (fs::exists(location.path_)) {
+    if (!location.path_.has_filename()) location.path_ = location.path_.parent_path();
+    return location;
+  }
 
   const std::optional<HubId> id = parse_hub_id(text);
   if (!id) fail("{}: no such file or folder. Give a path, or a hub id such as org/name.", text);
@@ -29,7 +36,7 @@ Location Location::operator/(const std::string& name) const {
 
 Location Location::parent() const {
   Location parent = *this;
-  parent.path_ = path_.parent_path();
+  parent.path_ = (snapshot_ ? path_ : fs::absolute(path_)).parent_path();
   return parent;
 }
 

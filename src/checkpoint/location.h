@@ -12,13 +12,16 @@ namespace linocut {
 // A file or folder, on disk or in a hub repository.
 class Location {
  public:
-  // A path that exists, or else a hub id.
+  // A path that exists, "demo", or else a hub id.
   static Location resolve(const std::string& text, Observer& observer);
 
   // Where it is on disk, or will be once fetched.
   const fs::path& path() const { return path_; }
   // Empty for a local path.
   const std::string& repository() const { return repository_; }
+
+  // Empty for a local path.
+  std::string revision() const { return snapshot_ ? snapshot_->commit() : ""; }
 
   Location operator/(const std::string& name) const;
   Location parent() const;

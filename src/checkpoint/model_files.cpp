@@ -8,9 +8,14 @@ namespace {
 
 constexpr const char* kIndexName = "model_index.json";
 
+[[noreturn]] void fail_without_receipt(const fs::path& path) {
+  fail("{}: is part of a linocut checkpoint whose receipt, {}, is missing. The checkpoint is "
+       "unfinished or incomplete: download or make it again.",
+       path.string(), kReceiptName);
+}
+
 // A safetensors file, or an index of them.
 Location find_weights(const Location& folder) {
-  if ((folder / kWeightsName).is_file()) return folder / kWeightsName;
   for (const char* precision : {"", ".bf16", ".fp16"}) {
     for (const char* stem : {"diffusion_pytorch_model", "model"}) {
       for (const std::string& name : {fmt::format("{}.safetensors.index{}.json", stem, precision),
@@ -19,66 +24,81 @@ Location find_weights(const Location& folder) {
       }
     }
   }
+  if ((folder / "linocut-01.safetensors").is_file()) fail_without_receipt(folder.path());
   fail("{}: has no safetensors weights, or no index for its shards. Download the whole model.",
        folder.path().string());
+}
+
+std::shared_ptr<const Checkpoint> checkpoint_at(const Location& folder) {
+  return Checkpoint::is_at(folder) ? std::make_shared<Checkpoint>(folder) : nullptr;
 }
 
 }  // namespace
 
 ModelFiles::ModelFiles(const ModelSource& source, Observer& observer)
-    : root_(Location::resolve(source.model, observer)) {
+    : observer_(observer), root_(Location::resolve(source.model, observer)), checkpoint_(checkpoint_at(root_)) {
   if (!(root_ / kIndexName).is_file()) {
-    fail(
-        "{}: has no {}, so it is not a model. Name the folder that holds transformer/ and vae/. "
-        "A single component goes in --transformer, --text-encoder or --vae.",
-        source.model, kIndexName);
+    fail("{}: has no {}, so it is not a model. Name the folder that holds transformer/ and vae/. "
+         "A single component goes in --transformer, --text-encoder or --vae.",
+         source.model, kIndexName);
   }
-  if ((root_ / kManifestName).is_file()) manifest_ = read_manifest((root_ / kManifestName).fetch());
   for (const auto& [component, text] : source.replacements) {
     const Location given = Location::resolve(text, observer);
+    Place& place = replaced_[component];
+    if (given.is_file()) place.file = given;
     // A whole model stands for its component of that name.
-    replaced_[component] = (given / kIndexName).is_file() ? given / component : given;
+    place.folder = place.file ? given.parent() : (given / kIndexName).is_file() ? given / component : given;
+    place.checkpoint = checkpoint_at(place.folder.parent());
+    if (place.checkpoint && place.checkpoint->files_in(place.name()).empty()) place.checkpoint.reset();
   }
 }
 
-Location ModelFiles::place_of(const std::string& component) const {
-  return is_replaced(component) ? replaced_.at(component) : root_ / component;
+ModelFiles::Place ModelFiles::place_of(const std::string& component) const {
+  return replaced_.contains(component) ? replaced_.at(component) : own_place(component);
 }
 
-fs::path ModelFiles::index_path() const { return (root_ / kIndexName).fetch(); }
+fs::path ModelFiles::small_file(const Place& place, const std::string& name) const {
+  if (!place.checkpoint) return (place.folder / name).fetch();
+  return place.checkpoint->checked_file(place.name() + "/" + name, observer_);
+}
+
+fs::path ModelFiles::index_path() const {
+  return checkpoint_ ? checkpoint_->checked_file(kIndexName, observer_) : (root_ / kIndexName).fetch();
+}
 
 fs::path ModelFiles::config_path(const std::string& component) const {
   const std::string name = component == "scheduler" ? "scheduler_config.json" : "config.json";
-  const Location place = place_of(component);
-  const Location own = (place.is_file() ? place.parent() : place) / name;
-  return (own.is_file() ? own : root_ / component / name).fetch();
+  const Place place = place_of(component);
+  return small_file((place.folder / name).is_file() ? place : own_place(component), name);
 }
 
 TensorSet ModelFiles::tensors(const std::string& component) const {
-  const Location place = place_of(component);
-  const Location file = place.is_file() ? place : find_weights(place);
+  const Place place = place_of(component);
+  if (place.checkpoint) return place.checkpoint->tensors(place.name());
+  const Location file = place.file ? *place.file : find_weights(place.folder);
   const fs::path& path = file.fetch();
   const bool sharded = path.extension() == ".json";
-  if (sharded) file.parent().fetch(shard_names(path));
+  if (sharded) place.folder.fetch(shard_names(path));
   TensorSet set = sharded ? read_sharded_safetensors(path) : read_safetensors(path);
-  check_format_version(set);
+  if (set.metadata.contains(kVersionKey)) fail_without_receipt(path);
   return set;
 }
 
 fs::path ModelFiles::tokenizer_path() const {
-  tokenizer_files();
-  return place_of("tokenizer").path();
+  const std::vector<fs::path> files = tokenizer_files();
+  const Place place = place_of("tokenizer");
+  return place.file ? files[0] : place.folder.path();
 }
 
 std::vector<fs::path> ModelFiles::tokenizer_files() const {
-  const Location place = place_of("tokenizer");
-  if (place.is_file()) return {place.fetch()};
-  const bool whole = (place / "tokenizer.json").is_file();
+  const Place place = place_of("tokenizer");
+  if (place.file) return {small_file(place, place.file->path().filename().string())};
+  const bool whole = (place.folder / "tokenizer.json").is_file();
   std::vector<fs::path> files;
-  for (const char* name : whole
-                              ? std::vector{"tokenizer.json", "tokenizer_config.json"}
-                              : std::vector{"vocab.json", "merges.txt", "tokenizer_config.json"}) {
-    if ((place / name).is_file()) files.push_back((place / name).fetch());
+  for (const std::string name : whole ? std::vector{"tokenizer.json", "tokenizer_config.json"}
+                                      : std::vector{"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json"}) {
+    const bool recorded = place.checkpoint && place.checkpoint->receipt().files.contains(place.name() + "/" + name);
+    if (recorded || (place.folder / name).is_file()) files.push_back(small_file(place, name));
   }
   return files;
 }

@@ -2,23 +2,20 @@
 
 #include <optional>
 
-#include "checkpoint/config.h"
-#include "checkpoint/format.h"
-#include "checkpoint/location.h"
+#include "checkpoint/checkpoint.h"
 #include "linocut/model.h"
 
 namespace linocut {
 
 // Finds the files of a model in diffusers' layout, some of whose components may be replaced. It
-// fetches a file only when that is asked for.
+// fetches a file only when that is asked for, and checks it if it is part of a checkpoint.
 class ModelFiles {
  public:
   ModelFiles(const ModelSource& source, Observer& observer);
 
   const Location& root() const { return root_; }
-  // Of a checkpoint that linocut wrote.
-  const std::optional<Manifest>& manifest() const { return manifest_; }
-  bool is_replaced(const std::string& component) const { return replaced_.contains(component); }
+  // Null unless linocut wrote the folder.
+  const Receipt* receipt() const { return checkpoint_ ? &checkpoint_->receipt() : nullptr; }
 
   fs::path index_path() const;
   fs::path config_path(const std::string& component) const;
@@ -28,11 +25,22 @@ class ModelFiles {
   std::vector<fs::path> tokenizer_files() const;
 
  private:
-  Location place_of(const std::string& component) const;
+  struct Place {
+    Location folder;
+    std::optional<Location> file;  // if the user named one
+    std::shared_ptr<const Checkpoint> checkpoint;
 
+    std::string name() const { return folder.path().filename().string(); }
+  };
+
+  Place own_place(const std::string& component) const { return {root_ / component, {}, checkpoint_}; }
+  Place place_of(const std::string& component) const;
+  fs::path small_file(const Place& place, const std::string& name) const;
+
+  const Observer& observer_;
   Location root_;
-  std::optional<Manifest> manifest_;
-  std::map<std::string, Location> replaced_;
+  std::shared_ptr<const Checkpoint> checkpoint_;
+  std::map<std::string, Place> replaced_;
 };
 
 }  // namespace linocut

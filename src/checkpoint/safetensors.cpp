@@ -5,6 +5,7 @@
 #include <memory>
 #include <set>
 
+#include "checkpoint/checksums.h"
 #include "core/fail.h"
 #include "core/json.h"
 
@@ -33,8 +34,8 @@ constexpr ElementType kElementTypes[] = {{"F32", 32, DType::kF32},
                                          {"U32", 32},
                                          {"I16", 16},
                                          {"U16", 16},
-                                         {"I8", 8},
-                                         {"U8", 8},
+                                         {"I8", 8, DType::kInt8},
+                                         {"U8", 8, DType::kU8},
                                          {"BOOL", 8},
                                          {"F8_E5M2", 8},
                                          {"F8_E8M0", 8},
@@ -54,7 +55,7 @@ const ElementType* find_type(Matches matches) {
   fail("{}: {}. Download or copy the file again.", path.string(), cause);
 }
 
-Json read_header(const File& file, int64_t& data_start) {
+std::string read_header(const File& file) {
   uint64_t length = 0;
   if (file.size() >= 8) file.read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length == 0 || length > kMaxHeaderBytes) {
@@ -63,11 +64,10 @@ Json read_header(const File& file, int64_t& data_start) {
         "download it again.",
         file.path().string());
   }
-  data_start = 8 + length;
-  if (data_start > file.size()) fail_damaged(file.path(), "the file is truncated in its header");
+  if (static_cast<int64_t>(8 + length) > file.size()) fail_damaged(file.path(), "the file is truncated in its header");
   std::string text(length, '\0');
   file.read(8, std::as_writable_bytes(std::span(text)));
-  return parse_json_object(text, file.path().string());
+  return text;
 }
 
 std::optional<Shape> sizes_under(const Json& entry, const char* key) {
@@ -120,9 +120,10 @@ std::map<std::string, std::string> read_index(const fs::path& index) {
 
 TensorSet read_safetensors(const fs::path& path) {
   const auto file = std::make_shared<File>(File::open(path));
-  int64_t data_start = 0;
-  const Json header = read_header(*file, data_start);
-  TensorSet set{path.string()};
+  const std::string text = read_header(*file);
+  const int64_t data_start = 8 + text.size();
+  const Json header = parse_json_object(text, path.string());
+  TensorSet set{.origin = path.string(), .header_checksum = xxh3_of(text)};
   std::vector<Extent> extents;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") {
@@ -183,7 +184,7 @@ TensorSet read_sharded_safetensors(const fs::path& index) {
 }
 
 SafetensorsWriter::SafetensorsWriter(File file, std::vector<Entry> entries,
-                                     const std::map<std::string, std::string>& metadata)
+                                     const Metadata& metadata)
     : file_(std::move(file)) {
   // Wide types first, so that every tensor is aligned for readers that map the file.
   std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
@@ -202,6 +203,7 @@ SafetensorsWriter::SafetensorsWriter(File file, std::vector<Entry> entries,
   std::string text = header.dump();
   text.resize(round_up(text.size(), 8), ' ');
   const uint64_t length = text.size();
+  header_checksum_ = xxh3_of(text);
   data_start_ = 8 + length;
   file_.reserve(data_start_ + end);
   file_.write(0, std::as_bytes(std::span(&length, 1)));

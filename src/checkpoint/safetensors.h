@@ -23,13 +23,15 @@ class SafetensorsWriter {
   };
 
   SafetensorsWriter(File file, std::vector<Entry> entries,
-                    const std::map<std::string, std::string>& metadata);
+                    const Metadata& metadata);
 
   void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes) const;
+  const std::string& header_checksum() const { return header_checksum_; }
   void finish() const { file_.sync(); }
 
  private:
   File file_;
+  std::string header_checksum_;
   int64_t data_start_ = 0;
   std::map<std::string, int64_t> offsets_;
 };

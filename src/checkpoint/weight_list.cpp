@@ -20,13 +20,17 @@ void WeightList::vector(Tensor& to, const std::string& name, const Shape& shape)
   add(WeightKind::kVector, {{name, shape}}, to, Tensor::shaped(DType::kF32, 1, shape.back()));
 }
 
-void WeightList::matrix(Tensor& to, const Names& layers, const Shape& outputs, int64_t inputs,
-                        WeightKind kind) {
+void WeightList::matrix(Tensor& to, const Names& layers, const Shape& outputs, int64_t inputs) {
   std::vector<Weight::Part> parts;
   for (size_t i = 0; i < layers.size(); ++i) {
     parts.push_back({layers[i] + ".weight", {outputs[i], inputs}});
   }
-  add(kind, parts, to, Tensor::shaped(DType::kBf16, total(outputs), inputs));
+  add(WeightKind::kMatrix, parts, to, Tensor::shaped(DType::kBf16, total(outputs), inputs));
+}
+
+void WeightList::large_linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs) {
+  matrix(to.weight, layers, outputs, inputs);
+  weights_.back().layer = &to;
 }
 
 void WeightList::linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs) {
@@ -52,7 +56,7 @@ void WeightList::convolution(Layer& to, const std::string& layer, int64_t output
 }
 
 void WeightList::host_table(StoredTensor& to, const std::string& name, const Shape& shape) {
-  weights_.push_back({WeightKind::kHostTable, {{name, shape}}, nullptr, &to});
+  weights_.push_back({WeightKind::kHostTable, {{name, shape}}, nullptr, nullptr, &to});
 }
 
 bool WeightList::ignores(const std::string& name) const {

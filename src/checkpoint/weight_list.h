@@ -10,8 +10,7 @@ namespace linocut {
 
 enum class WeightKind : uint8_t {
   kVector,       // FP32; parts lie side by side
-  kMatrix,       // BF16; parts are stacked
-  kQuantizable,  // the same, or FP8
+  kMatrix,       // BF16, or quantized if it is a large layer's; parts are stacked
   kFilter,       // as op::Convolution takes it
   kUpsamplingFilter,
   kHostTable,  // stays in its file, and is read a row at a time
@@ -27,6 +26,7 @@ struct Weight {
   WeightKind kind;
   std::vector<Part> parts;
   Tensor* tensor = nullptr;
+  Layer* layer = nullptr;  // if it may be quantized
   StoredTensor* table = nullptr;  // for kHostTable
 };
 
@@ -39,8 +39,8 @@ class WeightList {
   void vector(Tensor& to, const std::string& name, const Shape& shape);
   // Each name is a layer's, without ".weight". Their outputs stand one after another.
   void linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs);
-  void matrix(Tensor& to, const Names& layers, const Shape& outputs, int64_t inputs,
-              WeightKind kind = WeightKind::kMatrix);
+  // One without a bias, which may be quantized.
+  void large_linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs);
   void convolution(Layer& to, const std::string& layer, int64_t outputs, int64_t inputs, int side,
                    bool upsampling = false);
   void host_table(StoredTensor& to, const std::string& name, const Shape& shape);
@@ -55,6 +55,7 @@ class WeightList {
   bool ignores(const std::string& name) const;
 
  private:
+  void matrix(Tensor& to, const Names& layers, const Shape& outputs, int64_t inputs);
   void add(WeightKind kind, std::vector<Weight::Part> parts, Tensor& to, const Tensor& shape);
 
   std::vector<Weight> weights_;

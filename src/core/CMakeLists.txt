@@ -1,3 +1,5 @@
-add_library(linocut_core STATIC convert.cpp file.cpp json.cpp parallel.cpp)
+add_library(linocut_core STATIC convert.cpp file.cpp json.cpp parallel.cpp subprocess.cpp)
 target_include_directories(linocut_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(linocut_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+# A checkpoint's bytes must not depend on whether the processor has FMA.
+set_source_files_properties(convert.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

@@ -7,11 +7,17 @@
 // Whole rows of host memory, to and from FP32.
 namespace linocut {
 
-// FP8 codes come out unscaled.
+// Codes come out unscaled. Not for FP4.
 void widen(DType type, const void* from, int64_t count, float* to);
 
-// Stores one row of an FP32, BF16 or FP8 tensor. An FP8 row gets its own scale, which is not finite
-// if some value is not.
+// NaN if any value is.
+float largest_magnitude(const float* values, int64_t count);
+
+// Multiplies each run of `group` values by the Hadamard matrix. The group is 1, 4, 16, 64 or 256.
+void rotate(float* values, int64_t count, int group);
+
+// An FP8 or INT8 row gets its own scale, which is not finite if some value is not. An FP4 row
+// takes the scale that it already has.
 void store_row(const float* from, const Tensor& to, int64_t row);
 
 }  // namespace linocut

@@ -10,6 +10,8 @@
 namespace linocut {
 
 constexpr float kFp8Max = 448.0F;
+constexpr float kInt8Max = 127.0F;
+constexpr float kFp4Max = 6.0F;
 
 LINOCUT_SHARED uint32_t bits_of(float value) {
   uint32_t bits = 0;
@@ -63,11 +65,60 @@ LINOCUT_SHARED uint8_t to_fp8(float value) {
   return select_bits(magnitude > 0x7F800000, 0x7F, finite | (bits_of(value) >> 31) << 7);
 }
 
-// The floor keeps a row of zeros from becoming 0/0.
-LINOCUT_SHARED float fp8_scale(float largest_magnitude) {
+// The value must be in range. Floats near 2^23 are whole numbers, so the addition does the rounding.
+LINOCUT_SHARED uint8_t to_int8(float value) { return bits_of(value + 0x1.8p23F); }
+
+// E2M1: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, with the sign in bit 3.
+LINOCUT_SHARED float from_fp4(int code) {
+  constexpr uint32_t kHalves = 0xC8643210;
+  return static_cast<float>(kHalves >> (code & 7) * 4 & 15) * ((code & 8) != 0 ? -0.5F : 0.5F);
+}
+
+// Saturates at 6.
+LINOCUT_SHARED uint8_t to_fp4(float value) {
+  const uint32_t size = bits_of(value) & 0x7FFFFFFF;
+  const int code = (size > bits_of(0.25F)) + (size >= bits_of(0.75F)) + (size > bits_of(1.25F)) +
+                   (size >= bits_of(1.75F)) + (size > bits_of(2.5F)) + (size >= bits_of(3.5F)) +
+                   (size > bits_of(5.0F));
+  return code | (bits_of(value) >> 31) << 3;
+}
+
+// The floor keeps a row of zeros from becoming 0/0. INT8 and FP4 have no NaN, so a fault lives on
+// in the scale.
+LINOCUT_SHARED float scale_for(float largest_magnitude, float largest_code) {
   constexpr float kFloor = 1e-18F;
-  const float scale = largest_magnitude * (1.0F / kFp8Max);
+  const float scale = largest_magnitude * (1 / largest_code);
   return scale < kFloor ? kFloor : scale;
+}
+
+// To run on INT8 tensor cores, an FP4 row is spread over INT8's range by its largest block scale.
+class Fp4Expansion {
+ public:
+  LINOCUT_SHARED explicit Fp4Expansion(uint8_t largest_block_scale)
+      : step_(scale_for(kFp4Max * from_fp8(largest_block_scale), kInt8Max)), inverse_(1 / step_) {}
+
+  // What the row's scale is multiplied by.
+  LINOCUT_SHARED float step() const { return step_; }
+  LINOCUT_SHARED uint8_t expand(int code, float block_scale) const {
+    return to_int8(from_fp4(code) * (block_scale * inverse_));
+  }
+
+ private:
+  float step_;
+  float inverse_;
+};
+
+// One step of the Hadamard rotation, short of its factor of 1/2: the 4x4 matrix of ones with -1 on
+// the anti-diagonal. The whole rotation is a Kronecker power of it, and is its own inverse.
+LINOCUT_SHARED void hadamard_step(float& a, float& b, float& c, float& d) {
+  const float first_sum = a + b;
+  const float first_difference = a - b;
+  const float second_sum = c + d;
+  const float second_difference = c - d;
+  a = first_sum + second_difference;
+  b = first_sum - second_difference;
+  c = second_sum + first_difference;
+  d = second_sum - first_difference;
 }
 
 }  // namespace linocut

@@ -1,6 +1,7 @@
 #include "core/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,8 +20,16 @@ namespace {
        full ? "Free some disk space, or write elsewhere." : "Choose a path that you can write to.");
 }
 
-fs::path hidden_beside(const fs::path& target) {
-  return target.parent_path() / fmt::format(".linocut-{:08x}.partial", std::random_device()());
+fs::path hidden_beside(const fs::path& target, std::string_view extension = ".partial") {
+  return target.parent_path() / fmt::format(".linocut-{:08x}{}", std::random_device()(), extension);
+}
+
+// The descriptor holds the lock. It is negative if another process does.
+int lock_folder(const fs::path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (descriptor < 0 || ::flock(descriptor, LOCK_EX | LOCK_NB) == 0) return descriptor;
+  ::close(descriptor);
+  return -1;
 }
 
 }  // namespace
@@ -98,13 +107,30 @@ StagedPath::StagedPath(fs::path target)
 StagedPath::~StagedPath() {
   std::error_code ignored;
   fs::remove_all(staged_, ignored);
+  if (lock_ >= 0) ::close(lock_);
+}
+
+void StagedPath::make_folder() {
+  std::error_code error;
+  fs::create_directory(staged_, error);
+  if (error) fail_to_write(target_, error.value());
+  lock_ = lock_folder(staged_);
+  for (const auto& entry : fs::directory_iterator(staged_.parent_path(), error)) {
+    const fs::path& path = entry.path();
+    const bool staged = path.filename().string().starts_with(".linocut-") && path.extension() == ".partial";
+    // An empty one may be about to be locked.
+    const int abandoned = staged && !fs::is_empty(path, error) ? lock_folder(path) : -1;
+    if (abandoned < 0) continue;
+    fs::remove_all(path, error);
+    ::close(abandoned);
+  }
 }
 
 void StagedPath::commit() {
   std::error_code error;
   // rename() cannot replace a folder that holds files, so the old one steps aside first.
   const bool swap = fs::is_directory(staged_) && fs::exists(target_);
-  const fs::path old = hidden_beside(target_);
+  const fs::path old = hidden_beside(target_, ".replaced");
   if (swap) fs::rename(target_, old, error);
   if (error) fail_to_write(target_, error.value());
   fs::rename(staged_, target_, error);
@@ -124,6 +150,15 @@ std::string read_file(const fs::path& path, int64_t max_bytes) {
   std::string bytes(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(bytes)));
   return bytes;
+}
+
+void check_writable(const fs::path& path) {
+  if (fs::is_directory(path)) fail("{}: is a folder. Name a file.", path.string());
+  fs::path folder = fs::absolute(path).parent_path();
+  while (!fs::exists(folder)) folder = folder.parent_path();
+  if (!fs::is_directory(folder) || ::access(folder.c_str(), W_OK) != 0) {
+    fail("{}: is not a folder that you can write to. Choose another.", folder.string());
+  }
 }
 
 void write_file(const fs::path& path, std::string_view bytes) {

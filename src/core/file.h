@@ -47,15 +47,21 @@ class StagedPath {
   ~StagedPath();
 
   const fs::path& path() const { return staged_; }
+  // Makes it a folder, and removes any that a killed process left beside it.
+  void make_folder();
   // Replaces whatever stands at the target.
   void commit();
 
  private:
   fs::path target_;
   fs::path staged_;
+  int lock_ = -1;
 };
 
 std::string read_file(const fs::path& path, int64_t max_bytes = int64_t{256} << 20);
+
+// Refuses at once an output that write_file() would refuse after the work.
+void check_writable(const fs::path& path);
 
 // The file appears whole or not at all. Missing parent folders are made.
 void write_file(const fs::path& path, std::string_view bytes);

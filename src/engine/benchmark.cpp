@@ -1,7 +1,6 @@
 #include "linocut/benchmark.h"
 
 #include <algorithm>
-#include <random>
 
 #include "core/fail.h"
 #include "engine/engine.h"
@@ -11,18 +10,9 @@ namespace linocut {
 namespace {
 
 Job make_job(const Engine& engine, const BenchmarkOptions& options, uint64_t run) {
-  const Limits limits = engine.open_model().model().limits();
-  if (options.prompt_tokens < 1 || options.prompt_tokens > limits.tokens) {
-    fail("a prompt of {} tokens is not possible. Choose from 1 to {}.", options.prompt_tokens,
-         limits.tokens);
-  }
-  Job job{.settings = engine.settle(options.request), .seed = run};
-  job.prompts.resize(job.settings.guided() ? 2 : 1, std::vector<int32_t>(options.prompt_tokens));
-  std::mt19937 random(run);
-  for (auto& prompt : job.prompts) {
-    std::generate(prompt.begin(), prompt.end(), [&] { return random() % limits.vocabulary; });
-  }
-  return job;
+  Request request = options.request;
+  request.seed = run;
+  return make_random_job(engine.open_model(), request, options.prompt_tokens);
 }
 
 Timings medians_of(std::vector<Timings> runs) {
@@ -63,7 +53,7 @@ BenchmarkResult benchmark(const PipelineOptions& pipeline, const BenchmarkOption
   if (options.runs < 1) fail("a benchmark needs at least one run.");
   Engine engine(pipeline, observer);
   const auto time = [&](int run) { return engine.run(make_job(engine, options, run)).timings; };
-  BenchmarkResult result{.settings = engine.settle(options.request),
+  BenchmarkResult result{.settings = settle(engine.open_model(), options.request),
                          .first_image_s = time(0).image_s};
   std::vector<Timings> runs;
   for (int run = 1; run <= options.runs; ++run) runs.push_back(time(run));

@@ -1,47 +1,38 @@
 #pragma once
 
-#include <future>
-
-#include "engine/open_model.h"
+#include "engine/device.h"
 #include "engine/render.h"
+#include "ops/workspace.h"
 
 namespace linocut {
 
-// A model on a device: loads it when first needed, plans memory, and runs jobs.
+// A model on a device: loads it when first needed, plans memory, and runs work.
 class Engine {
  public:
-  Engine(const PipelineOptions& options, Observer& observer);
+  // A recipe takes the place of the options' quantization.
+  Engine(const PipelineOptions& options, Observer& observer, std::optional<Recipe> recipe = {});
 
   const OpenModel& open_model() const { return model_; }
-  Observer& observer() const { return observer_; }
-  Backend& backend();
-  Usage usage() const;
+  Backend& backend() { return device_.backend(); }
+  Usage usage();
 
-  Settings settle(const Request& request) const;
-  std::vector<int32_t> tokenize(const std::string& prompt);
-  // Loads the weights and sizes the arena, or refuses if the job does not fit.
-  void make_room(const Job& job);
+  Job make_job(const Request& request) { return linocut::make_job(model_, request, observer_); }
+  // Loads the weights, unless they and the work, which `what` describes, do not fit.
+  void compute(const Work& work, std::string_view what);
   // With a log, each operation is appended to it and stamped.
-  Result run(Job job, std::vector<Op>* log = nullptr);
+  Rendering run(Job job, std::vector<Op>* log = nullptr);
 
  private:
-  struct OpenBackend {
-    std::unique_ptr<Backend> backend;
-    std::string notice;
-  };
-
-  static OpenBackend open_device(const std::string& device);
+  void prepare();
+  void load();
 
   Observer& observer_;
-  Scheme scheme_;
-  // A CUDA context takes a while to start, and configs and the tokenizer are read meanwhile.
-  std::shared_future<OpenBackend> device_;
+  Device device_;  // first, so that it opens while the rest is read
   OpenModel model_;
-  std::optional<Tokenizer> tokenizer_;
-  bool bound_ = false;
-  std::shared_ptr<std::byte> weights_;
-  std::shared_ptr<std::byte> arena_;
-  int64_t arena_bytes_ = 0;
+  Quantization quantization_;
+  std::optional<Recipe> recipe_;
+  std::optional<Workspace> workspace_;  // once the model is bound
+  std::vector<std::shared_ptr<std::byte>> weights_;
   Usage usage_;
 };
 

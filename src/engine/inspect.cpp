@@ -1,6 +1,7 @@
 #include "checkpoint/safetensors.h"
 #include "engine/open_model.h"
 #include "engine/render.h"
+#include "ops/workspace.h"
 
 namespace linocut {
 namespace {
@@ -20,14 +21,14 @@ ModelInfo inspect(const fs::path& path) {
   if (!fs::is_directory(path)) return inspect_file(path);
   Observer silent;
   OpenModel open({path.string()}, silent);
-  open.open_tokenizer();
-  open.bind(Scheme::kNone);
+  open.tokenizer();
+  open.bind();
   ModelInfo info = open.info();
   const Variant& variant = open.variant() != nullptr ? *open.variant() : open.family().variants[0];
   Job longest{{info.side, info.side, variant.steps, variant.cfg}};
   longest.prompts.resize(longest.settings.guided() ? 2 : 1,
                          std::vector<int32_t>(open.model().limits().tokens));
-  info.working_bytes = working_bytes(open.model(), longest);
+  info.working_bytes = working_bytes([&](Context& context) { render(context, open.model(), longest); });
   return info;
 }
 

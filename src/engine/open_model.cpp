@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "checkpoint/loader.h"
 #include "checkpoint/synthetic.h"
 #include "core/fail.h"
@@ -32,14 +34,20 @@ const Family& family_of(const Config& index) {
   index.refuse("_class_name", fmt::format("{}", fmt::join(classes, ", ")));
 }
 
-ComponentInfo describe(const std::string& name, std::span<const Binding> bindings) {
-  ComponentInfo info{.name = name, .resident_bytes = resident_bytes(bindings)};
-  for (const Binding& binding : bindings) {
-    info.parameters += binding.values.elements();
-    ++info.stored_types[binding.values.type_name];
-    if (binding.weight != nullptr && binding.weight->type == DType::kFp8) ++info.quantized_layers;
+ComponentInfo describe(const BoundComponent& component) {
+  const std::vector<Binding> bindings = component.all();
+  ComponentInfo info{.name = component.name,
+                     .quantized_layers = component.quantized_layers(),
+                     .resident_bytes = resident_bytes(bindings)};
+  for (const Binding& binding : bindings) ++info.stored_types[binding.values.type_name];
+  for (const Binding& binding : component.fixed) info.parameters += binding.values.elements();
+  std::set<std::string> schemes;
+  for (const BoundLayer& layer : component.layers) {
+    info.parameters += layer.parameters();
+    info.large_parameters[name_of(layer.recipe.scheme)] += layer.parameters();
+    schemes.insert(layer.recipe.scheme == Scheme::kNone ? "bf16" : name_of(layer.recipe.scheme));
   }
-  info.precision = info.quantized_layers > 0 ? "fp8" : "bf16";
+  info.precision = schemes.empty() ? "bf16" : fmt::format("{}", fmt::join(schemes, "+"));
   return info;
 }
 
@@ -61,10 +69,11 @@ OpenModel::OpenModel(const ModelSource& source, Observer& observer) {
     clues = {source.model};
   } else {
     const ModelFiles& files = files_.emplace(source, observer);
-    family_ = &family_of(Config(files.index_path()));
+    const Config index(files.index_path());
+    family_ = &family_of(index);
     model_ =
         family_->create([&](const std::string& name) { return Config(files.config_path(name)); });
-    clues = {files.root().repository(), files.manifest().value_or(Manifest()).variant,
+    clues = {files.root().repository(), files.receipt() != nullptr ? files.receipt()->variant : "", index.text("_linocut_variant"),
              model_->likely_variant()};
   }
   variant_ = find_variant(*family_, source.variant);
@@ -77,41 +86,67 @@ OpenModel::OpenModel(const ModelSource& source, Observer& observer) {
   }
 }
 
-Tokenizer OpenModel::open_tokenizer() const {
+const Tokenizer& OpenModel::tokenizer() {
+  if (tokenizer_) return *tokenizer_;
   const fs::path path = files().tokenizer_path();
   Tokenizer tokenizer(path);
   if (tokenizer.vocabulary_size() > model_->limits().vocabulary) {
     fail("{}: has {} tokens, and the text encoder knows {}. Use the encoder's own tokenizer.",
          path.string(), tokenizer.vocabulary_size(), model_->limits().vocabulary);
   }
-  return tokenizer;
+  return tokenizer_.emplace(std::move(tokenizer));
 }
 
-void OpenModel::bind(Scheme scheme) {
-  bindings_.clear();
-  component_ends_.clear();
-  for (const Component& component : model_->components()) {
-    const TensorSet set =
-        files_ ? files_->tensors(component.name) : synthetic_tensors(component.weights);
-    const std::vector<Binding> bound = linocut::bind(component.weights, set, scheme);
-    bindings_.insert(bindings_.end(), bound.begin(), bound.end());
-    component_ends_.push_back(bindings_.size());
+void OpenModel::bind() {
+  std::vector<BoundComponent> bound;
+  for (const auto& [name, weights] : model_->components()) {
+    bound.push_back(linocut::bind(name, weights, files_ ? files_->tensors(name) : synthetic_tensors(weights)));
+  }
+  components_ = std::move(bound);
+}
+
+void OpenModel::apply(const Recipe& recipe) {
+  for (BoundComponent& component : components_) {
+    for (BoundLayer& layer : component.layers) {
+      const auto wanted = recipe.find(layer.key());
+      if (wanted == recipe.end()) continue;
+      if (layer.recipe.scheme == Scheme::kNone) {
+        layer = with_recipe(layer, wanted->second, *layer.layer);
+      } else if (layer.recipe.scheme != wanted->second.scheme) {
+        fail_as_quantized(layer);
+      }
+    }
   }
 }
 
-std::span<const Binding> OpenModel::bindings(size_t component) const {
-  const size_t begin = component == 0 ? 0 : component_ends_[component - 1];
-  return bindings().subspan(begin, component_ends_[component] - begin);
+std::vector<const BoundLayer*> OpenModel::layers() const {
+  std::vector<const BoundLayer*> all;
+  for (const BoundComponent& component : components_) {
+    for (const BoundLayer& layer : component.layers) all.push_back(&layer);
+  }
+  return all;
+}
+
+int64_t OpenModel::weight_bytes() const {
+  int64_t bytes = 0;
+  for (const BoundComponent& component : components_) bytes += resident_bytes(component.all());
+  return bytes;
 }
 
 ModelInfo OpenModel::info() const {
-  ModelInfo info{.family = family_->name, .side = family_->side};
-  if (variant_ != nullptr) info.variant = variant_->name;
-  if (files_ && files_->manifest()) info.format_version = files_->manifest()->format_version;
-  for (size_t i = 0; i < component_ends_.size(); ++i) {
-    info.components.push_back(describe(model_->components()[i].name, bindings(i)));
+  ModelInfo info{.family = family_->name, .side = side()};
+  if (variant_ != nullptr) {
+    info.variant = variant_->name;
+    info.description = variant_->description;
   }
+  if (files_ && files_->receipt() != nullptr) info.format_version = files_->receipt()->format_version;
+  for (const BoundComponent& component : components_) info.components.push_back(describe(component));
   return info;
+}
+
+void fail_as_quantized(const BoundLayer& layer) {
+  fail("{}: layer {:?} is already quantized, as {}. Start from the dense model.",
+       layer.bindings[0].values.origin, layer.names[0], name_of(layer.recipe.scheme));
 }
 
 }  // namespace linocut

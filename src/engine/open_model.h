@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checkpoint/binding.h"
 #include "checkpoint/model_files.h"
 #include "models/model.h"
 #include "tokenizer/tokenizer.h"
@@ -16,14 +17,19 @@ class OpenModel {
   const Family& family() const { return *family_; }
   // Null if it cannot be told.
   const Variant* variant() const { return variant_; }
-  // Not for a synthetic model.
+  int side() const { return (variant_ != nullptr ? *variant_ : family_->variants[0]).side; }
+  bool is_synthetic() const { return !files_; }
+  // Neither is there for a synthetic model.
   const ModelFiles& files() const { return files_.value(); }
-  Tokenizer open_tokenizer() const;
+  const Tokenizer& tokenizer();
 
-  void bind(Scheme scheme);
-  // Of all components, or of one.
-  std::span<const Binding> bindings() const { return bindings_; }
-  std::span<const Binding> bindings(size_t component) const;
+  // Each layer then has the form that its file has.
+  void bind();
+  // Dense layers that the recipe names will be quantized as they are read.
+  void apply(const Recipe& recipe);
+  const std::vector<BoundComponent>& components() const { return components_; }
+  std::vector<const BoundLayer*> layers() const;
+  int64_t weight_bytes() const;
 
   ModelInfo info() const;
 
@@ -32,9 +38,11 @@ class OpenModel {
   const Family* family_ = nullptr;
   const Variant* variant_ = nullptr;
   std::unique_ptr<Model> model_;
-  std::vector<Binding> bindings_;
-  std::vector<size_t> component_ends_;
+  std::optional<Tokenizer> tokenizer_;
+  std::vector<BoundComponent> components_;
 };
+
+[[noreturn]] void fail_as_quantized(const BoundLayer& layer);
 
 // For messages.
 std::string variant_names(std::span<const Family> among);

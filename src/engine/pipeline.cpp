@@ -32,15 +32,10 @@ Pipeline::Pipeline(const PipelineOptions& options, Observer& observer)
 
 Pipeline::~Pipeline() = default;
 
-Settings Pipeline::settle(const Request& request) const { return engine_->settle(request); }
+Settings Pipeline::settle(const Request& request) const { return linocut::settle(engine_->open_model(), request); }
 
 Result Pipeline::generate(const Request& request) {
-  Job job{settle(request), {engine_->tokenize(request.prompt)}, request.seed, request.rng};
-  if (job.settings.guided()) {
-    job.prompts.push_back(engine_->tokenize(request.negative_prompt));
-  } else if (!request.negative_prompt.empty()) {
-    engine_->observer().notice("the negative prompt has no effect unless --cfg is above 1.");
-  }
+  const Job job = engine_->make_job(request);
   Result result = engine_->run(job);
   result.image.parameters = parameters_text(request, job.settings, info());
   return result;

@@ -1,6 +1,7 @@
 #include "engine/render.h"
 
 #include <future>
+#include <set>
 
 #include "core/fail.h"
 #include "core/stopwatch.h"
@@ -15,27 +16,8 @@ std::vector<float> draw_noise(const Job& job, int64_t count) {
                                : torch_cpu_noise(job.seed, count);
 }
 
-std::vector<float> denoise(Context& context, const Model& model, const Job& job,
-                           const LatentLayout& layout, Timings& timings) {
-  Stopwatch watch;
-  std::future<std::vector<float>> noise;
-  if (!context.is_rehearsal()) {
-    noise = std::async(std::launch::async, [&] { return draw_noise(job, layout.size()); });
-  }
-  std::vector<Buffer> encoded;
-  encoded.reserve(job.prompts.size());
-  for (const auto& tokens : job.prompts) encoded.push_back(model.encode(context, tokens));
-  // Before the wait, so that the host's part of it hides behind the encoder.
-  const Buffer patches =
-      upload_patches(context, layout, noise.valid() ? noise.get() : std::vector<float>());
-  context.synchronize();
-  timings.encode_s = watch.lap();
-
-  const std::vector<float> times = model.times(job.settings.steps);
-  sample(context, *model.prepare(context, encoded, layout, times), patches, times,
-         job.settings.cfg);
-  timings.step_s = watch.lap() / (job.settings.steps * job.prompts.size());
-  return download_patches(context, layout, patches);
+LatentLayout layout_of(const Model& model, const Job& job) {
+  return model.latent_layout({job.settings.width, job.settings.height});
 }
 
 std::vector<uint8_t> to_pixels(Context& context, const Tensor& rgb) {
@@ -56,25 +38,59 @@ std::vector<uint8_t> to_pixels(Context& context, const Tensor& rgb) {
 
 }  // namespace
 
-Result render(Context& context, const Model& model, const Job& job) {
-  const Stopwatch whole;
-  Result result{.image = {job.settings.width, job.settings.height}};
-  const LatentLayout layout = model.latent_layout({job.settings.width, job.settings.height});
-  const std::vector<float> latent = denoise(context, model, job, layout, result.timings);
+Rendering denoise(Context& context, const Model& model, const Job& job) {
+  Stopwatch watch;
+  Rendering result;
+  const LatentLayout layout = layout_of(model, job);
+  std::future<std::vector<float>> noise;
+  if (!context.is_rehearsal()) {
+    noise = std::async(std::launch::async, [&] { return draw_noise(job, layout.size()); });
+  }
+  std::vector<Buffer> encoded;
+  encoded.reserve(job.prompts.size());
+  for (const auto& tokens : job.prompts) encoded.push_back(model.encode(context, tokens));
+  // Before the wait, so that the host's part of it hides behind the encoder.
+  const Buffer patches = upload_patches(context, layout, noise.valid() ? noise.get() : std::vector<float>());
+  context.synchronize();
+  result.timings.encode_s = watch.lap();
 
+  const std::vector<float> times = model.times(job.settings.steps);
+  sample(context, *model.prepare(context, encoded, layout, times), patches, times, job.settings.cfg);
+  result.timings.step_s = watch.lap() / (job.settings.steps * job.prompts.size());
+  result.latent = download_patches(context, layout, patches);
+  return result;
+}
+
+Rendering render(Context& context, const Model& model, const Job& job) {
+  const Stopwatch whole;
+  Rendering result = denoise(context, model, job);
   const Stopwatch decoding;
   context.progress("decode", 0, 1);
-  result.image.pixels = to_pixels(context, model.decode(context, latent, layout.grid));
+  result.image = {job.settings.width, job.settings.height,
+                  to_pixels(context, model.decode(context, result.latent, layout_of(model, job).grid))};
   context.progress("decode", 1, 1);
   result.timings.decode_s = decoding.seconds();
   result.timings.image_s = whole.seconds();
   return result;
 }
 
-int64_t working_bytes(const Model& model, const Job& job) {
-  Context rehearsal;
-  render(rehearsal, model, job);
-  return rehearsal.peak_bytes();
+std::vector<std::vector<float>> predict_along(Context& context, const Model& model, const Job& job,
+                                              std::span<const float> latent) {
+  const LatentLayout layout = layout_of(model, job);
+  const std::vector<float> times = model.times(job.settings.steps);
+  const Buffer encoded = model.encode(context, job.prompts[0]);
+  const auto denoiser = model.prepare(context, {&encoded, 1}, layout, times);
+  std::vector<std::vector<float>> velocities;
+  for (const int step : std::set{0, job.settings.steps / 2, job.settings.steps - 1}) {
+    const float share = (times[step] - times.front()) / (times.back() - times.front());
+    std::vector<float> point = draw_noise(job, layout.size());
+    for (size_t i = 0; i < point.size(); ++i) point[i] += share * (latent[i] - point[i]);
+    const Buffer patches = upload_patches(context, layout, point);
+    const Buffer velocity = context.make(DType::kF32, patches.rows, patches.cols);
+    denoiser->predict(context, step, 0, patches, velocity);
+    velocities.push_back(download_patches(context, layout, velocity));
+  }
+  return velocities;
 }
 
 }  // namespace linocut

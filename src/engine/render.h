@@ -1,23 +1,22 @@
 #pragma once
 
-#include "linocut/pipeline.h"
-#include "models/model.h"
+#include "engine/job.h"
 
 namespace linocut {
 
-// A request that has been checked and tokenized.
-struct Job {
-  Settings settings;
-  std::vector<std::vector<int32_t>> prompts;  // the negative one second, if guided
-  uint64_t seed = 0;
-  Rng rng = Rng::kCpu;
-  int64_t resident_threads = 0;  // of the card, for Rng::kCuda
+struct Rendering : Result {
+  std::vector<float> latent;
 };
 
-// From token ids to pixels.
-Result render(Context& context, const Model& model, const Job& job);
+// Gives the final latent, and the times of encoding and of a step.
+Rendering denoise(Context& context, const Model& model, const Job& job);
 
-// The size of the arena that render() needs.
-int64_t working_bytes(const Model& model, const Job& job);
+// From token ids to pixels.
+Rendering render(Context& context, const Model& model, const Job& job);
+
+// The velocities under the job's first prompt, at the first, middle and last step of the straight
+// path from its noise to `latent`.
+std::vector<std::vector<float>> predict_along(Context& context, const Model& model, const Job& job,
+                                              std::span<const float> latent);
 
 }  // namespace linocut

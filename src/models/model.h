@@ -88,12 +88,15 @@ struct Variant {
   std::string repository;
   int steps = 0;
   float cfg = 1;
+  int side = 1024;  // of the default image
+  // For a model that knows only a few words: what it can draw, and prompts in those words.
+  std::string description;
+  std::vector<std::string> prompts;
 };
 
 struct Family {
   std::string name;
   std::string pipeline_class;  // in model_index.json
-  int side = 0;                // of the default image
   std::vector<Variant> variants;
   std::unique_ptr<Model> (*create)(const ConfigReader& configs);
   // The published architecture, for synthetic weights.

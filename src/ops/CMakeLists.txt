@@ -1,2 +1,2 @@
-add_library(linocut_ops STATIC arena.cpp backend.cpp context.cpp cost.cpp)
+add_library(linocut_ops STATIC arena.cpp backend.cpp context.cpp cost.cpp workspace.cpp)
 target_link_libraries(linocut_ops PUBLIC linocut_core PRIVATE ${CMAKE_DL_LIBS})

@@ -13,6 +13,8 @@ class Arena;
 class Buffer : public Tensor {
  public:
   Buffer() = default;
+  // Owns nothing.
+  explicit Buffer(const Tensor& view) : Tensor(view) {}
   Buffer(Buffer&& other) noexcept { *this = std::move(other); }
   Buffer& operator=(Buffer&& other) noexcept;
   ~Buffer() { release(); }

@@ -9,15 +9,26 @@
 
 namespace linocut {
 
+class Context;
+
+// Lets calibration watch a model's layers, and stand in for weights that are not on the device.
+class LayerHooks {
+ public:
+  virtual ~LayerHooks() = default;
+  virtual void see_input(Context& context, const Layer& layer, const Tensor& input) = 0;
+  virtual Buffer fetch_weight(Context& context, const Layer& layer) = 0;
+};
+
 // What a model computes with. Without a back end it is a rehearsal: nothing runs, and the arena
 // learns how much memory the real run will need.
 class Context {
  public:
-  Context() = default;
-  Context(Backend& backend, std::byte* memory, int64_t bytes, Observer& observer)
-      : backend_(&backend), observer_(&observer), arena_(memory, bytes) {}
+  explicit Context(LayerHooks* hooks) : hooks_(hooks) {}
+  Context(Backend& backend, std::byte* memory, int64_t bytes, Observer& observer, LayerHooks* hooks)
+      : backend_(&backend), observer_(&observer), hooks_(hooks), arena_(memory, bytes) {}
 
   bool is_rehearsal() const { return backend_ == nullptr; }
+  LayerHooks* hooks() const { return hooks_; }
   int64_t peak_bytes() const { return arena_.peak_bytes(); }
   // From now on each operation is appended to `log`, and stamped before and after.
   void record_into(std::vector<Op>& log) { log_ = &log; }
@@ -37,6 +48,7 @@ class Context {
  private:
   Backend* backend_ = nullptr;
   Observer* observer_ = nullptr;
+  LayerHooks* hooks_ = nullptr;
   std::vector<Op>* log_ = nullptr;
   Arena arena_;
 };

@@ -9,11 +9,12 @@ namespace {
 
 template <typename... Tensors>
 double bytes(const Tensors&... tensors) {
-  return (static_cast<double>(tensors.rows * tensors.cols * size_of(tensors.type)) + ...);
+  return (static_cast<double>(tensors.rows * packed_bytes(tensors.type, tensors.cols)) + ...);
 }
 
 Cost product(std::string_view name, const Tensor& x, const Tensor& weight, const Tensor& out) {
-  return {fmt::format("{} {} {}x{}x{}", name, x.type == DType::kFp8 ? "fp8" : "bf16", x.rows,
+  const char* type = x.type == DType::kBf16 ? "bf16" : x.type == DType::kFp8 ? "fp8" : "int8";
+  return {fmt::format("{} {} {}x{}x{}", name, type, x.rows,
                       weight.rows, weight.cols),
           2.0 * x.rows * weight.rows * weight.cols, bytes(x, weight, out)};
 }
@@ -37,6 +38,7 @@ Cost cost(const op::RowPass& op) {
   const char* name = op.norm.gain.empty() ? "quantize" : "norm";
   return pass(branch.empty() ? name : "add and norm", op.x, bytes(op.x, branch, branch, op.out));
 }
+Cost cost(const op::Expand& op) { return pass("expand", op.out, bytes(op.weight, op.out)); }
 Cost cost(const op::Softmax& op) { return pass("softmax", op.out, bytes(op.scores, op.out)); }
 Cost cost(const op::GroupNorm& op) { return pass("group norm", op.x, bytes(op.x, op.out)); }
 Cost cost(const auto& op) { return {"element-wise", 0, 2 * bytes(extent(op))}; }

@@ -8,10 +8,18 @@
 // comment says otherwise, and gains and biases are FP32 vectors. An optional tensor may be empty.
 namespace linocut {
 
-// y = x weight^T + bias. The input has the weight's type: BF16, or FP8 with a scale for each row.
+// What a layer's input goes through first. Its weight has been through the inverse.
+struct InputForm {
+  DType type = DType::kBf16;  // FP8 and INT8 get a scale for each row
+  Tensor smoothing;           // optional: a factor for each channel
+  int rotation = 1;           // the width of each Hadamard group, a power of 4 up to 256
+};
+
+// y = x weight^T + bias. An operation needs the weight in its input's type.
 struct Layer {
   Tensor weight;  // [outputs, inputs]
   Tensor bias;    // optional
+  InputForm input;
 };
 
 struct Grid {
@@ -115,11 +123,18 @@ struct Branch {
 };
 
 // All that lies between two matrix products, in one trip through memory. Each part is optional:
-//   x += branch.norm(branch.values);  out = norm(x), quantized by rows if `out` is FP8
+//   x += branch.norm(branch.values);  out = quantize(rotate(norm(x) * smoothing))
 struct RowPass {
   Tensor x;
   Branch branch;
   Norm norm;
+  Tensor out;
+  InputForm form;  // of `out`
+};
+
+// A weight in a type that the tensor cores take: FP8 as BF16, or FP4 as INT8.
+struct Expand {
+  Tensor weight;
   Tensor out;
 };
 
@@ -181,6 +196,6 @@ struct ToPixels {
 
 using Op =
     std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::Attention, op::Softmax,
-                 op::RowPass, op::Convolution, op::GroupNorm, op::Map, op::EulerStep, op::ToPixels>;
+                 op::RowPass, op::Expand, op::Convolution, op::GroupNorm, op::Map, op::EulerStep, op::ToPixels>;
 
 }  // namespace linocut

@@ -26,7 +26,7 @@ double tolerance(DType in, DType out) {
 }
 
 std::string name(std::string_view operation, DType type, Size size) {
-  return fmt::format("{}_{}_{}x{}x{}", operation, type == kFp8 ? "fp8" : "bf16", size.rows,
+  return fmt::format("{}_{}_{}x{}x{}", operation, type == kBf16 ? "bf16" : type == kFp8 ? "fp8" : "int8", size.rows,
                      size.cols, size.depth);
 }
 
@@ -194,7 +194,7 @@ Case convolution(Grid grid, int inputs, int outputs, bool upsample,
 std::vector<Case> product_cases() {
   using enum op::Pairing;
   std::vector<Case> cases;
-  for (const DType type : {kBf16, kFp8}) {
+  for (const DType type : {kBf16, kFp8, kInt8}) {
     for (const int rows : {1, 63, 64, 65, 127, 129, 191, 192, 193}) {
       cases.push_back(linear("linear", type, {rows, 136, 200}));
     }

@@ -23,6 +23,11 @@ double decode(const Tensor& host, int64_t row, int64_t col) {
       return std::bit_cast<float>(uint32_t{host.row<uint16_t>(row)[col]} << 16);
     case DType::kFp8:
       return decode_fp8(host.row<uint8_t>(row)[col]) * host.scales[row];
+    case DType::kInt8:
+      return host.row<int8_t>(row)[col] * double{host.scales[row]};
+    case DType::kFp4:
+      return decode_fp4(host.row<uint8_t>(row)[col / 2] >> col % 2 * 4 & 15) *
+             decode_fp8(host.row<uint8_t>(row)[host.cols / 2 + col / 16]) * host.scales[row];
     default:
       return host.row<uint8_t>(row)[col];
   }
@@ -37,6 +42,25 @@ double decode_fp8(uint8_t code) {
   const double magnitude =
       exponent == 0 ? std::ldexp(mantissa / 8.0, -6) : std::ldexp(1 + mantissa / 8.0, exponent - 7);
   return code >= 128 ? -magnitude : magnitude;
+}
+
+double decode_fp4(int code) {
+  constexpr double kMagnitudes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  return code >= 8 ? -kMagnitudes[code - 8] : kMagnitudes[code];
+}
+
+Operand Rig::random_fp4(int64_t rows, int64_t cols) {
+  const Tensor tensor = blank(DType::kFp4, rows, cols);
+  backend_.upload(tensor, [&](const Tensor& host) {
+    for (int64_t row = 0; row < rows; ++row) {
+      auto* codes = host.row<uint8_t>(row);
+      std::generate_n(codes, cols / 2, [&] { return random_(); });
+      // Row 0 has scales of zero only, and later rows reach further.
+      std::generate_n(codes + cols / 2, cols / 16, [&] { return random_() % std::min<int64_t>(1 + row * 6, 127); });
+      host.scales[row] = 0.01F * (1 + row % 3);
+    }
+  });
+  return {tensor, get(tensor)};
 }
 
 Matrix Rig::gaussian(int64_t rows, int64_t cols, double deviation, double mean) {

@@ -32,6 +32,8 @@ struct Operand {
 // The value of an E4M3 code, from the format's definition.
 double decode_fp8(uint8_t code);
 
+double decode_fp4(int code);
+
 // Gives a case its tensors. Each lies in its own allocation, between guard rows, and every byte
 // that a case has not set reads as NaN.
 class Rig {
@@ -42,6 +44,8 @@ class Rig {
   Operand put(DType type, const Matrix& values);
   Operand gains(int64_t cols) { return put(DType::kF32, gaussian(1, cols, 0.5, 1)); }
   Operand biases(int64_t cols) { return put(DType::kF32, gaussian(1, cols)); }
+  // Random FP4 codes and scales.
+  Operand random_fp4(int64_t rows, int64_t cols);
   Tensor blank(DType type, int64_t rows, int64_t cols);
   Matrix get(const Tensor& tensor);
 

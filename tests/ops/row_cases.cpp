@@ -39,24 +39,40 @@ Matrix harsh_rows(Rig& rig, int cols) {
   return rows;
 }
 
-// Each row's scale must map its largest magnitude to 448, and each code must be a nearest one.
+// Each row's scale must map its largest magnitude to the largest code, and each code must be a
+// nearest one.
 void expect_quantized(Rig& rig, const Tensor& out, const Matrix& expected) {
+  std::vector<double> levels;
+  for (int code = 1; code < 127; ++code) levels.push_back(out.type == kFp8 ? decode_fp8(code) / 448 : code / 127.0);
+  levels.push_back(1);
   const Matrix found = rig.get(out);
   for (int64_t row = 0; row < expected.rows; ++row) {
-    double scale = 0;
-    for (int64_t col = 0; col < expected.cols; ++col)
-      scale = std::max(scale, std::abs(expected(row, col)) / 448);
+    double largest = 0;
+    for (int64_t col = 0; col < expected.cols; ++col) largest = std::max(largest, std::abs(expected(row, col)));
     for (int64_t col = 0; col < expected.cols; ++col) {
       const double magnitude = std::abs(expected(row, col));
       double least = magnitude;
-      for (int code = 1; code < 127; ++code)
-        least = std::min(least, std::abs(decode_fp8(code) * scale - magnitude));
+      for (const double level : levels) least = std::min(least, std::abs(level * largest - magnitude));
       // FP32's error in a sum that cancels is a share of its terms, not of the result.
-      ASSERT_LE(std::abs(found(row, col) - expected(row, col)),
-                least + 1e-6 * (magnitude + 448 * scale))
+      ASSERT_LE(std::abs(found(row, col) - expected(row, col)), least + 1e-6 * (magnitude + largest))
           << "at " << row << ", " << col;
     }
   }
+}
+
+// By the definition: a Kronecker power of the 4x4 matrix of ones with -1 on the anti-diagonal.
+Matrix smoothed_and_rotated(const Matrix& x, const Matrix& factors, int group) {
+  Matrix out{x.rows, x.cols};
+  for (int i = 0; i < group; ++i) {
+    for (int j = 0; j < group; ++j) {
+      double entry = 1;
+      for (int place = 1; place < group; place *= 4) entry *= i / place % 4 + j / place % 4 == 3 ? -0.5 : 0.5;
+      for (size_t at = 0; at < x.values.size(); at += group) {
+        out.values[at + i] += entry * x.values[at + j] * factors(0, at % x.cols + j);
+      }
+    }
+  }
+  return out;
 }
 
 struct Parts {
@@ -64,6 +80,7 @@ struct Parts {
   bool norm = false;
   bool centred = false;
   std::optional<DType> out;
+  int rotation = 0;  // with smoothing
 };
 
 Case row_pass(std::string_view label, int cols, Parts parts) {
@@ -84,11 +101,16 @@ Case row_pass(std::string_view label, int cols, Parts parts) {
               op.norm = {gain.tensor, kEps, parts.centred};
               expected = normalized(expected, gain.values, parts.centred);
             }
+            if (parts.rotation > 0) {
+              const Operand factors = rig.gains(cols);
+              op.form = {*parts.out, factors.tensor, parts.rotation};
+              expected = smoothed_and_rotated(expected, factors.values, parts.rotation);
+            }
             if (parts.out) op.out = rig.blank(*parts.out, x.rows, cols);
             rig.run(op);
             rig.expect_close(x, stream, parts.branch ? kBf16Error + kF32Error : 0);
             if (parts.out == kBf16) rig.expect_close(op.out, expected, kBf16Error + kF32Error);
-            if (parts.out == kFp8) expect_quantized(rig, op.out, expected);
+            if (parts.out && is_quantized(*parts.out)) expect_quantized(rig, op.out, expected);
           }};
 }
 
@@ -109,10 +131,39 @@ void check_quantizing_keeps_faults(Rig& rig) {
   Matrix values = rig.gaussian(2, 64);
   values(0, 9) = NAN;
   values(1, 9) = INFINITY;
-  const Tensor out = rig.blank(kFp8, 2, 64);
-  rig.run(op::RowPass{.x = rig.put(kBf16, values).tensor, .out = out});
-  EXPECT_FALSE(std::isfinite(rig.get(out)(0, 9)));
-  EXPECT_FALSE(std::isfinite(rig.get(out)(1, 9)));
+  for (const DType type : {kFp8, kInt8}) {
+    const Tensor out = rig.blank(type, 2, 64);
+    rig.run(op::RowPass{.x = rig.put(kBf16, values).tensor, .out = out});
+    EXPECT_FALSE(std::isfinite(rig.get(out)(0, 9)));
+    EXPECT_FALSE(std::isfinite(rig.get(out)(1, 9)));
+  }
+}
+
+Case expand_fp8(int cols) {
+  return {fmt::format("expand_fp8_{}", cols), [=](Rig& rig) {
+            const auto [weight, expected] = rig.put(kFp8, harsh_rows(rig, cols));
+            const Tensor out = rig.blank(kBf16, weight.rows, cols);
+            rig.run(op::Expand{weight, out});
+            rig.expect_close(out, expected, kBf16Error);
+          }};
+}
+
+// Each value must be within half a step of an INT8 grid that spans the row's largest block.
+Case expand_fp4(int cols) {
+  return {fmt::format("expand_fp4_{}", cols), [=](Rig& rig) {
+            const auto [weight, expected] = rig.random_fp4(23, cols);
+            const Tensor out = rig.blank(kInt8, weight.rows, cols);
+            rig.run(op::Expand{weight, out});
+            const Matrix found = rig.get(out);
+            const Matrix bytes = rig.get({kU8, weight.rows, cols * 9 / 16, weight.row_bytes, weight.data});
+            for (int64_t row = 0; row < found.rows; ++row) {
+              const double block = *std::max_element(&bytes(row, cols / 2), &bytes(row, 0) + bytes.cols);
+              const double step = 6 * decode_fp8(block) * 0.01 * (1 + row % 3) / 127;
+              for (int col = 0; col < cols; ++col) {
+                ASSERT_NEAR(found(row, col), expected(row, col), 0.5001 * step) << "at " << row << ", " << col;
+              }
+            }
+          }};
 }
 
 Case group_norm(int pixels, int channels, int groups, bool silu, double mean = 0.5) {
@@ -234,6 +285,13 @@ std::vector<Case> row_cases() {
                   row_pass("add", cols, {.branch = true}),
                   row_pass("add_norm_quantize", cols, {.branch = true, .norm = true, .out = kFp8}),
                   row_pass("add_layer_norm", cols, {true, true, true, kBf16})});
+  }
+  for (const auto& [cols, group] : {std::pair{8, 4}, {264, 4}, {48, 16}, {384, 64}, {256, 256}, {3840, 256}, {10240, 256}}) {
+    cases.insert(cases.end(),
+                 {row_pass("rotate_int8", cols, {.out = kInt8, .rotation = group}),
+                  row_pass("add_norm_rotate_int8", cols, {true, true, false, kInt8, group}),
+                  row_pass("norm_smooth_fp8", cols, {.norm = true, .out = kFp8, .rotation = 1}),
+                  expand_fp8(cols), expand_fp4(2 * cols)});
   }
   return cases;
 }

@@ -1,5 +1,5 @@
 // Runs each stage of a model alone, on given inputs, so that a test can hold it to its oracle.
-//   linocut_test_stages MODEL DEVICE none|fp8 PROMPT INPUTS OUTPUTS
+//   linocut_test_stages MODEL DEVICE SCHEME PROMPT INPUTS OUTPUTS
 // INPUTS holds "text" [tokens, width], "latent" [channels, height, width] and "time" [1].
 #include <iostream>
 
@@ -53,18 +53,12 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
 
 void run(const std::vector<std::string>& arguments) {
   Observer silent;
-  const Scheme scheme = arguments.at(3) == "fp8" ? Scheme::kFp8 : Scheme::kNone;
-  Engine engine({{arguments.at(1)}, scheme, arguments.at(2)}, silent);
+  Engine engine({{arguments.at(1)}, {scheme_named(arguments.at(3)).value()}, arguments.at(2)}, silent);
   const Model& model = engine.open_model().model();
-  const std::vector<int32_t> tokens = engine.tokenize(arguments.at(4));
+  const auto tokens = engine.make_job({arguments.at(4), "", 64, 64}).prompts[0];
   const TensorSet inputs = read_safetensors(arguments.at(5));
-  engine.make_room({{64, 64, 1}, {tokens}});
-
-  Context rehearsal;
-  run_stages(rehearsal, model, tokens, inputs);
-  const auto memory = engine.backend().allocate(rehearsal.peak_bytes());
-  Context context(engine.backend(), memory.get(), rehearsal.peak_bytes(), silent);
-  const auto outputs = run_stages(context, model, tokens, inputs);
+  std::map<std::string, Values> outputs;
+  engine.compute([&](Context& context) { outputs = run_stages(context, model, tokens, inputs); }, "the stages");
 
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(outputs.size());

@@ -23,6 +23,7 @@ double decode_ieee(int code, int mantissa_bits) {
 bool same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
 TEST(Elements, EveryCodeDecodes) {
+  for (int code = 0; code < 16; ++code) ASSERT_EQ(from_fp4(code), decode_fp4(code));
   for (int code = 0; code < 0x100; ++code) ASSERT_PRED2(same, from_fp8(code), decode_fp8(code));
   for (int code = 0; code < 0x10000; ++code) {
     ASSERT_PRED2(same, from_bf16(code), decode_ieee(code, 7));
@@ -45,6 +46,7 @@ TEST(Elements, RoundToNearestEven) {
   expect_nearest_even(
       0x7E, 0x80, [](int code) { return decode_fp8(code); },
       [](float value) -> int { return to_fp8(value); });
+  expect_nearest_even(7, 8, decode_fp4, [](float value) -> int { return to_fp4(value); });
   expect_nearest_even(
       0x7F7F, 0x8000, [](int code) { return decode_ieee(code, 7); },
       [](float value) -> int { return to_bf16(value); });

@@ -11,6 +11,7 @@ void run(const op::Convolution& op);
 void run(const op::Attention& op);
 void run(const op::Softmax& op);
 void run(const op::RowPass& op);
+void run(const op::Expand& op);
 void run(const op::GroupNorm& op);
 
 template <typename Elementwise>

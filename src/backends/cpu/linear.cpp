@@ -1,5 +1,5 @@
 // Linear layers and convolutions. Both operands stay packed in memory: each thread widens one panel
-// at a time to FP32, in which products of BF16 or FP8 values are exact.
+// at a time to FP32, in which products of BF16, FP8 or INT8 values are exact.
 #include <omp.h>
 
 #include <algorithm>

@@ -57,7 +57,10 @@ void run(const op::RowPass& op) {
         store_row(x.data(), op.x, row);
       }
       if (!op.norm.gain.empty()) normalize(x.data(), width, op.norm);
-      if (!op.out.empty()) store_row(x.data(), op.out, row);
+      if (op.out.empty()) continue;
+      scale_and_shift(x.data(), width, 1, op.form.smoothing.row<float>(0), nullptr);
+      rotate(x.data(), width, op.form.rotation);
+      store_row(x.data(), op.out, row);
     }
   }
 }

@@ -12,6 +12,7 @@ void run(const Device& device, const op::Convolution& op);
 void run(const Device& device, const op::Attention& op);
 void run(const Device& device, const op::Softmax& op);
 void run(const Device& device, const op::RowPass& op);
+void run(const Device& device, const op::Expand& op);
 void run(const Device& device, const op::GroupNorm& op);
 void run(const Device& device, const op::Map& op);
 void run(const Device& device, const op::EulerStep& op);

@@ -11,11 +11,12 @@ constexpr int kVectors = 4;  // of eight elements, for each thread
 static_assert(kVectors * 8 * 1024 >= op::kMaxRowWidth, "a block must be able to hold a row");
 
 // Calls visit(slot, vector) for each of this thread's vectors that lies inside the row.
+// Eight neighbouring threads hold a run of 256 elements, the largest group that is rotated.
 template <typename Visit>
 __device__ __forceinline__ void for_each_vector(int width, Visit visit) {
 #pragma unroll
   for (int slot = 0; slot < kVectors; ++slot) {
-    const int vector = slot * blockDim.x + threadIdx.x;
+    const int vector = (threadIdx.x / 8 * kVectors + slot) * 8 + threadIdx.x % 8;
     if (vector * 8 < width) visit(slot, vector);
   }
 }
@@ -25,6 +26,41 @@ template <typename Visit>
 __device__ __forceinline__ void for_each_element(Float8 (&row)[kVectors], Visit visit) {
 #pragma unroll
   for (int i = 0; i < kVectors * 8; ++i) visit(row[i / 8].at[i % 8]);
+}
+
+__device__ __forceinline__ void multiply(Float8 (&x)[kVectors], const Tensor& factors) {
+  for_each_vector(factors.cols, [&](int slot, int vector) {
+    const Float8 by = Float8::load(factors.row<float>(0) + vector * 8);
+    for (int i = 0; i < 8; ++i) x[slot].at[i] *= by.at[i];
+  });
+}
+
+// One Hadamard step for each base-4 digit of an element's place in its group. From the lowest, that
+// place has three bits within a vector, three of the thread's number, and two of the slot.
+__device__ __forceinline__ void rotate(Float8 (&x)[kVectors], int group) {
+#pragma unroll
+  for (int i = 0; i < kVectors * 8; i += 4) {
+    float* at = &x[i / 8].at[i % 8];
+    hadamard_step(at[0], at[1], at[2], at[3]);
+  }
+  if (group == 4) return;
+#pragma unroll
+  for (int i = 0; i < kVectors * 4; ++i) {
+    float& low = x[i / 4].at[i % 4];
+    float& high = x[i / 4].at[i % 4 + 4];
+    const float sum = low + high;
+    const float difference = __shfl_xor_sync(kWholeWarp, low - high, 1);
+    low = sum + difference;
+    high = sum - difference;
+  }
+  if (group == 16) return;
+  for_each_element(x, [](float& value) {
+    const float neighbour = __shfl_xor_sync(kWholeWarp, value, 2);
+    value = value + neighbour + __shfl_xor_sync(kWholeWarp, value - neighbour, 4);
+  });
+  if (group == 64) return;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) hadamard_step(x[0].at[i], x[1].at[i], x[2].at[i], x[3].at[i]);
 }
 
 __device__ __forceinline__ void add_branch(const op::RowPass& op, const uint4 (&branch)[kVectors],
@@ -58,10 +94,7 @@ __device__ __forceinline__ float normalize(const op::Norm& norm, int width, Floa
   }
   float squares = 0;
   for_each_element(x, [&](float value) { squares += value * value; });
-  for_each_vector(width, [&](int slot, int vector) {
-    const Float8 gain = Float8::load(norm.gain.row<float>(0) + vector * 8);
-    for (int i = 0; i < 8; ++i) x[slot].at[i] *= gain.at[i];
-  });
+  multiply(x, norm.gain);
   return rsqrtf(reduce_block(squares, Sum(), 0.0F, partials[1]) / width + norm.eps);
 }
 
@@ -74,16 +107,18 @@ __device__ __forceinline__ void store(Float8 (&x)[kVectors], float factor, const
     return;
   }
   float largest = 0;
-  for_each_element(x, [&](float value) { largest = fmaxf(largest, fabsf(value)); });
-  const float scale = fp8_scale(reduce_block(largest, Max(), 0.0F, partials) * factor);
+  for_each_element(x, [&](float value) { largest = Max()(largest, fabsf(value)); });
+  largest = reduce_block(largest, Max(), 0.0F, partials) * factor;
+  const bool fp8 = out.type == DType::kFp8;
+  const float scale = fp8 ? scale_for(largest, kFp8Max) : scale_for(largest, kInt8Max);
   if (threadIdx.x == 0) out.scales[blockIdx.x] = scale;
   const float to_code = factor / scale;
   for_each_vector(out.cols, [&](int slot, int vector) {
-    out.row<uint2>(blockIdx.x)[vector] = x[slot].to_fp8(to_code);
+    out.row<uint2>(blockIdx.x)[vector] = fp8 ? x[slot].to_fp8(to_code) : x[slot].to_int8(to_code);
   });
 }
 
-template <bool kBranch, bool kNorm>
+template <bool kBranch, bool kNorm, bool kRotate>
 __global__ __launch_bounds__(1024) void row_pass_kernel(const __grid_constant__ op::RowPass op) {
   follow_previous_kernel();
   const int width = op.x.cols;
@@ -99,8 +134,19 @@ __global__ __launch_bounds__(1024) void row_pass_kernel(const __grid_constant__ 
   for (int slot = 0; slot < kVectors; ++slot) x[slot] = Float8::from_bf16(packed[slot]);
 
   if constexpr (kBranch) add_branch(op, branch, x);
-  const float factor = kNorm ? normalize(op.norm, width, x) : 1.0F;
-  if (!op.out.empty()) store(x, factor, op.out);
+  if (op.out.empty()) return;
+  float factor = kNorm ? normalize(op.norm, width, x) : 1.0F;
+  if (!op.form.smoothing.empty()) multiply(x, op.form.smoothing);
+  if constexpr (kRotate) {
+    rotate(x, op.form.rotation);
+    factor *= rsqrtf(op.form.rotation);
+  }
+  store(x, factor, op.out);
+}
+
+template <bool kBranch, bool kNorm>
+auto kernel_for(const op::RowPass& op) {
+  return op.form.rotation > 1 ? row_pass_kernel<kBranch, kNorm, true> : row_pass_kernel<kBranch, kNorm, false>;
 }
 
 }  // namespace
@@ -108,8 +154,8 @@ __global__ __launch_bounds__(1024) void row_pass_kernel(const __grid_constant__ 
 void run(const Device& device, const op::RowPass& op) {
   const bool norm = !op.norm.gain.empty();
   const auto kernel = op.branch.values.empty()
-                          ? (norm ? row_pass_kernel<false, true> : row_pass_kernel<false, false>)
-                          : (norm ? row_pass_kernel<true, true> : row_pass_kernel<true, false>);
+                          ? (norm ? kernel_for<false, true>(op) : kernel_for<false, false>(op))
+                          : (norm ? kernel_for<true, true>(op) : kernel_for<true, false>(op));
   const int threads = round_up(ceil_div(op.x.cols, kVectors * 8), 32);
   launch(device, kernel, {op.x.rows, threads}, op);
 }

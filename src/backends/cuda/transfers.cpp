@@ -36,7 +36,7 @@ void Transfers::put_back(Staging staging) {
 }
 
 void Transfers::copy(const Tensor& from, const Tensor& to, cudaMemcpyKind kind) {
-  const int64_t bytes = (from.rows - 1) * from.row_bytes + from.cols * size_of(from.type);
+  const int64_t bytes = (from.rows - 1) * from.row_bytes + packed_bytes(from.type, from.cols);
   check(cudaMemcpyAsync(to.data, from.data, bytes, kind, stream_), "copy a tensor");
   if (from.scales == nullptr) return;
   check(cudaMemcpyAsync(to.scales, from.scales, from.rows * sizeof(float), kind, stream_),

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "core/elements.h"
+
 // Eight elements at a time, which is 16 bytes of BF16, and reductions across threads.
 namespace linocut::cuda {
 
@@ -17,6 +19,11 @@ __device__ __forceinline__ uint32_t pack_bf16(float low, float high) {
 
 __device__ __forceinline__ float2 unpack_bf16(uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+}
+
+// The low byte of each.
+__device__ __forceinline__ uint32_t pack_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+  return __byte_perm(__byte_perm(a, b, 0x40), __byte_perm(c, d, 0x40), 0x5410);
 }
 
 struct Float8 {
@@ -46,6 +53,11 @@ struct Float8 {
     };
     return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
   }
+
+  __device__ uint2 to_int8(float factor) const {
+    const auto code = [&](int i) { return linocut::to_int8(at[i] * factor); };
+    return {pack_bytes(code(0), code(1), code(2), code(3)), pack_bytes(code(4), code(5), code(6), code(7))};
+  }
 };
 
 __device__ __forceinline__ float silu(float x) { return __fdividef(x, 1 + __expf(-x)); }
@@ -57,8 +69,13 @@ struct Sum {
   }
 };
 
+// NaN wins, unlike in fmaxf.
 struct Max {
-  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+  __device__ float operator()(float a, float b) const {
+    float larger;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+    return larger;
+  }
 };
 
 // Across each run of kLanes threads. All of them get the result.

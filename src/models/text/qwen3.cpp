@@ -55,15 +55,15 @@ void Qwen3Encoder::declare(Block& block, const std::string& name, int mlp_width,
   const int queries = heads_.queries * heads_.dim;
   const int keys = heads_.keys * heads_.dim;
   list.vector(block.attention_gain, name + "input_layernorm.weight", {width_});
-  list.matrix(block.qkv, {attention + "q_proj", attention + "k_proj", attention + "v_proj"},
+  list.large_linear(block.qkv, {attention + "q_proj", attention + "k_proj", attention + "v_proj"},
               {queries, keys, keys}, width_);
   list.vector(block.query_gain, attention + "q_norm.weight", {heads_.dim});
   list.vector(block.key_gain, attention + "k_norm.weight", {heads_.dim});
-  list.matrix(block.out, {attention + "o_proj"}, {width_}, queries);
+  list.large_linear(block.out, {attention + "o_proj"}, {width_}, queries);
   list.vector(block.mlp_gain, name + "post_attention_layernorm.weight", {width_});
-  list.matrix(block.gate_up, {name + "mlp.gate_proj", name + "mlp.up_proj"}, {mlp_width, mlp_width},
+  list.large_linear(block.gate_up, {name + "mlp.gate_proj", name + "mlp.up_proj"}, {mlp_width, mlp_width},
               width_);
-  list.matrix(block.down, {name + "mlp.down_proj"}, {width_}, mlp_width);
+  list.large_linear(block.down, {name + "mlp.down_proj"}, {width_}, mlp_width);
 }
 
 void Qwen3Encoder::run(Context& context, const Block& block, const Tensor& x,
@@ -71,11 +71,13 @@ void Qwen3Encoder::run(Context& context, const Block& block, const Tensor& x,
   const op::HeadRotation rotation{heads_, block.query_gain, block.key_gain, eps_, rotary};
   Buffer y = input_for(context, block.qkv, {.x = x, .norm = {block.attention_gain, eps_}});
   y = self_attention(context, std::move(y), block.qkv, rotation, /*causal=*/true);
-  context.run(op::Linear{.x = y, .layer = {block.out}, .out = x, .residual = x});
+  y = input_for(context, block.out, std::move(y));
+  run_linear(context, y, block.out, x, /*residual=*/x);
 
   y = input_for(context, block.gate_up, {.x = x, .norm = {block.mlp_gain, eps_}});
   y = gated_units(context, std::move(y), block.gate_up);
-  context.run(op::Linear{.x = y, .layer = {block.down}, .out = x, .residual = x});
+  y = input_for(context, block.down, std::move(y));
+  run_linear(context, y, block.down, x, /*residual=*/x);
 }
 
 // The reference pads on the right and then drops the padding. Attention is causal, so running

@@ -18,8 +18,8 @@ class Qwen3Encoder {
 
  private:
   struct Block {
-    Tensor attention_gain, qkv, query_gain, key_gain, out;
-    Tensor mlp_gain, gate_up, down;
+    Tensor attention_gain, query_gain, key_gain, mlp_gain;
+    Layer qkv, out, gate_up, down;
   };
 
   void declare(Block& block, const std::string& name, int mlp_width, WeightList& list) const;

@@ -95,7 +95,7 @@ Transformer::Prompt Transformer::refine(Context& context, const Tensor& encoded)
   const int rows = round_up(encoded.rows, kSequenceMultiple);
   Prompt prompt{make_rotary(context, rows), context.make(rows, config_.width)};
   const op::RowPass norm{.x = encoded, .norm = {weights_.text_gain, config_.eps}};
-  embed(context, input_for(context, weights_.text_embedder.weight, norm), weights_.text_embedder,
+  embed(context, input_for(context, weights_.text_embedder, norm), weights_.text_embedder,
         weights_.text_pad, prompt.text);
   Stream stream{prompt.text, prompt.rotary.of_tokens(image_rows_, rows)};
   for (const Block& block : weights_.text_blocks) run(context, block, block.gains, stream);
@@ -110,12 +110,12 @@ void Transformer::run(Context& context, const Block& block, const Gains& gains,
                                   stream.rotary};
   Buffer y = input_for(context, block.qkv, stream.pass({gains[kAttentionIn], eps}));
   y = self_attention(context, std::move(y), block.qkv, rotation, /*causal=*/false);
-  stream.branch = project(context, std::move(y), {block.out});
+  stream.branch = project(context, std::move(y), block.out);
   stream.branch_norm = {gains[kAttentionOut], eps};
 
   y = input_for(context, block.gate_up, stream.pass({gains[kMlpIn], eps}));
   y = gated_units(context, std::move(y), block.gate_up);
-  stream.branch = project(context, std::move(y), {block.down});
+  stream.branch = project(context, std::move(y), block.down);
   stream.branch_norm = {gains[kMlpOut], eps};
 }
 
@@ -138,7 +138,7 @@ void Transformer::predict(Context& context, int step, int prompt, const Tensor& 
   const Stream joint = run_blocks(config_.refiner_layers, config_.layers, x.rows);
 
   const op::Norm final_norm{final_gains_.slice_rows(step, 1), kFinalNormEps, /*centred=*/true};
-  const Buffer y = input_for(context, weights_.final_linear.weight, joint.pass(final_norm));
+  const Buffer y = input_for(context, weights_.final_linear, joint.pass(final_norm));
   context.run(op::Linear{y.slice_rows(0, latent.rows), weights_.final_linear, velocity});
 }
 

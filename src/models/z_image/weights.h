@@ -34,8 +34,8 @@ enum Gain : uint8_t { kAttentionIn, kAttentionOut, kMlpIn, kMlpOut, kGainCount }
 using Gains = std::array<Tensor, kGainCount>;
 
 struct Block {
-  Tensor qkv, query_gain, key_gain, out;
-  Tensor gate_up, down;
+  Layer qkv, out, gate_up, down;
+  Tensor query_gain, key_gain;
   Gains gains;
 };
 

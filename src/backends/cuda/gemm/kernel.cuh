@@ -89,7 +89,7 @@ __device__ __forceinline__ void load_tiles(const Plan& plan, typename Shape::Sto
 
 template <typename Element, typename Shape>
 __device__ __forceinline__ void multiply_slot(const typename Shape::Slot& slot,
-                                              Fragment<Shape::kCols> (&sums)[Shape::kFragments]) {
+                                              Fragment<Shape::kCols, SumOf<Element>> (&sums)[Shape::kFragments]) {
   const Operand inputs(slot.inputs);
   const Operand weights(slot.weights);
   cute::warpgroup_arrive();
@@ -111,7 +111,7 @@ __device__ __forceinline__ void multiply_tiles(const Schedule& schedule, const E
     const int unit = share.first + turn * share.stride;
     if constexpr (requires { &Epilogue::prefetch; })
       epilogue.prefetch(schedule, schedule.tile(unit, share.rank));
-    Fragment<Shape::kCols> sums[Shape::kFragments] = {};
+    Fragment<Shape::kCols, SumOf<Element>> sums[Shape::kFragments] = {};
     for (auto& fragment : sums) fragment.fence();
 
     if (turn > 0) await_turn(consumer);
@@ -132,7 +132,8 @@ __device__ __forceinline__ void multiply_tiles(const Schedule& schedule, const E
     const Tile tile = schedule.tile(unit, share.rank);
 #pragma unroll
     for (int i = 0; i < Shape::kFragments; ++i) {
-      epilogue.finish(Sums(sums[i], schedule, tile, i * kMmaRows));
+      Fragment<Shape::kCols> floats = sums[i].as_floats();
+      epilogue.finish(Sums(floats, schedule, tile, i * kMmaRows));
     }
   }
 }
@@ -168,9 +169,10 @@ void run(const Device& device, const Problem& problem, const Epilogue& epilogue)
   const Plan plan = make_plan(device, problem, kShapes);
   const auto launch_if_chosen = [&]<typename Shape>(Shape) {
     if (plan.shape.rows != Shape::kRows || plan.shape.cols != Shape::kCols) return;
-    launch(device,
-           problem.x.type == DType::kFp8 ? gemm_kernel<Fp8, Shape, Epilogue>
-                                         : gemm_kernel<Bf16, Shape, Epilogue>,
+    auto kernel = gemm_kernel<Bf16, Shape, Epilogue>;
+    if (problem.x.type == DType::kFp8) kernel = gemm_kernel<Fp8, Shape, Epilogue>;
+    if (problem.x.type == DType::kInt8) kernel = gemm_kernel<int8_t, Shape, Epilogue>;
+    launch(device, kernel,
            {plan.blocks, kThreads, sizeof(typename Shape::Storage), plan.schedule.paired() ? 2 : 1},
            plan, epilogue);
   };

@@ -19,28 +19,41 @@ namespace gmma = cute::SM90::GMMA;
 using Bf16 = cutlass::bfloat16_t;
 using Fp8 = cutlass::float_e4m3_t;
 
+// What a product's sums are kept in. CuTe takes signed integers as plain registers.
+template <typename Element>
+using SumOf = std::conditional_t<std::is_integral_v<Element>, uint32_t, float>;
+
 constexpr int kMmaRows = 64;
 constexpr int kMmaDepthBytes = 32;
 
 // One thread's share of 64 rows by kCols columns: two rows, eight apart, and in each a pair of
 // neighbouring columns out of every eight. Four neighbouring threads, a quad, hold whole rows.
-template <int kCols>
+template <int kCols, typename Value = float>
 struct Fragment {
   static constexpr int kPairs = kCols / 8;
 
-  float values[kCols / 2];
+  Value values[kCols / 2];
 
   static __device__ int row(int half) {
     return threadIdx.x % 128 / 32 * 16 + half * 8 + threadIdx.x % 32 / 4;
   }
   static __device__ int col(int pair) { return pair * 8 + threadIdx.x % 4 * 2; }
 
-  __device__ float& at(int half, int pair, int side) { return values[pair * 4 + half * 2 + side]; }
+  __device__ Value& at(int half, int pair, int side) { return values[pair * 4 + half * 2 + side]; }
 
   // Keeps the compiler from moving work on these registers across an asynchronous product.
   __device__ void fence() {
 #pragma unroll
-    for (float& value : values) cute::warpgroup_fence_operand(value);
+    for (Value& value : values) cute::warpgroup_fence_operand(value);
+  }
+
+  __device__ Fragment<kCols> as_floats() const {
+    Fragment<kCols> floats;
+#pragma unroll
+    for (int i = 0; i < kCols / 2; ++i) {
+      floats.values[i] = std::is_integral_v<Value> ? static_cast<float>(static_cast<int>(values[i])) : values[i];
+    }
+    return floats;
   }
 };
 
@@ -67,17 +80,18 @@ class Operand {
 };
 
 template <typename Instruction, size_t... kIndices, typename... Inputs>
-__device__ __forceinline__ void issue(std::index_sequence<kIndices...>, float* sums,
+__device__ __forceinline__ void issue(std::index_sequence<kIndices...>, auto* sums,
                                       bool accumulate, Inputs... inputs) {
   Instruction::fma(inputs..., sums[kIndices]..., gmma::ScaleOut(accumulate));
 }
 
 // sums (+)= a b^T, both from shared memory
 template <typename Element, int kCols>
-__device__ __forceinline__ void mma(Fragment<kCols>& sums, uint64_t a, uint64_t b,
+__device__ __forceinline__ void mma(Fragment<kCols, SumOf<Element>>& sums, uint64_t a, uint64_t b,
                                     bool accumulate = true) {
   using Shape = cute::Shape<cute::_64, cute::Int<kCols>, cute::_32>;
-  using Instruction = decltype(gmma::ss_op_selector<Element, Element, float, Shape>());
+  using Sum = std::conditional_t<std::is_integral_v<Element>, int32_t, float>;
+  using Instruction = decltype(gmma::ss_op_selector<Element, Element, Sum, Shape>());
   issue<Instruction>(std::make_index_sequence<kCols / 2>(), sums.values, accumulate, a, b);
 }
 

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace linocut {
+
+// How a large linear layer is stored and run. docs/quantization.md compares them.
+enum class Scheme : uint8_t { kNone, kAuto, kInt8, kFp8, kFp8Calibrated, kFp8WeightOnly, kNvfp4 };
+
+// In the order of Scheme.
+inline constexpr std::string_view kSchemeNames[] = {
+    "none", "auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"};
+
+inline std::string name_of(Scheme scheme) { return std::string(kSchemeNames[static_cast<int>(scheme)]); }
+
+inline std::optional<Scheme> scheme_named(std::string_view name) {
+  for (size_t i = 0; i < std::size(kSchemeNames); ++i) {
+    if (kSchemeNames[i] == name) return static_cast<Scheme>(i);
+  }
+  return {};
+}
+
+struct CalibrationOptions {
+  std::vector<std::string> prompts;  // at least two, or empty for the built-in ones
+  std::optional<int> side;           // of their images
+  std::optional<int> steps;
+  std::optional<float> cfg;
+  // Where the dense model needs more device memory than this, or than is free, its layers are
+  // streamed.
+  std::optional<int64_t> memory_limit;
+};
+
+// Patterns are shell wildcards over names such as "transformer/layers.0.attention.to_q". Layers
+// that share an input are decided together, so a pattern that matches one matches them all.
+struct Quantization {
+  struct Pin {
+    std::string pattern;
+    Scheme scheme;
+  };
+
+  Scheme transformer = Scheme::kNone;  // kNone leaves each layer as its file has it
+  Scheme text_encoder = Scheme::kNone;
+  std::vector<std::string> include;  // if there are any, all other layers stay dense
+  std::vector<std::string> exclude;
+  std::vector<Pin> pins;       // these come before all else, and the last that matches wins
+  double error_budget = 0.04;  // for kAuto, as a share of a layer's output
+  CalibrationOptions calibration;
+};
+
+// One prompt to a line.
+std::vector<std::string> read_prompts(const std::filesystem::path& path);
+
+}  // namespace linocut

@@ -1,0 +1,90 @@
+// A warp takes one row of the weight.
+#include <cuda_fp16.h>
+
+#include "backends/cuda/kernels.h"
+#include "backends/cuda/launch.cuh"
+#include "backends/cuda/vectors.cuh"
+
+namespace linocut::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kInFlight = 8;  // loads for each thread
+
+// Calls visit(index, eight bytes) for this thread's share of a row.
+template <typename Visit>
+__device__ __forceinline__ void for_each_load(const uint2* row, int count, Visit visit) {
+  for (int first = threadIdx.x % 32; first < count; first += 32 * kInFlight) {
+    uint2 loaded[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + 32 * i < count) loaded[i] = row[first + 32 * i];
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + 32 * i < count) visit(first + 32 * i, loaded[i]);
+    }
+  }
+}
+
+// Every E4M3 value is exact in FP16.
+__device__ __forceinline__ float2 unpack_fp8(uint16_t pair) {
+  return __half22float2(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
+}
+
+__device__ __forceinline__ void expand_fp8(const op::Expand& op, int row) {
+  const float scale = op.weight.scales[row];
+  for_each_load(op.weight.row<uint2>(row), (op.weight.cols + 7) / 8, [&](int index, uint2 codes) {
+    const float2 a = unpack_fp8(codes.x), b = unpack_fp8(codes.x >> 16);
+    const float2 c = unpack_fp8(codes.y), d = unpack_fp8(codes.y >> 16);
+    op.out.row<uint4>(row)[index] = Float8{{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}}.to_bf16(scale);
+  });
+}
+
+// Four FP4 codes select from a table of eight magnitudes. Where a code's sign bit is set, prmt
+// gives the selected byte's own sign instead, which is zero.
+__device__ __forceinline__ uint32_t look_up(uint2 table, uint32_t codes) {
+  uint32_t positive, negative;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(positive) : "r"(table.x), "r"(table.y), "r"(codes));
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(negative) : "r"(table.x), "r"(table.y), "r"(codes ^ 0x8888));
+  return ((positive | 0x80808080) - negative) ^ 0x80808080;
+}
+
+__device__ __forceinline__ void expand_fp4(const op::Expand& op, int row) {
+  const int blocks = op.weight.cols / kFp4Block;
+  const uint8_t* block_scales = op.weight.row<uint8_t>(row) + op.weight.cols / 2;
+  unsigned largest = 0;
+#pragma unroll 8
+  for (int i = threadIdx.x % 32; i < blocks; i += 32) largest = max(largest, unsigned{block_scales[i]});
+  const Fp4Expansion expansion(__reduce_max_sync(kWholeWarp, largest));
+  if (threadIdx.x % 32 == 0) op.out.scales[row] = op.weight.scales[row] * expansion.step();
+
+  for_each_load(op.weight.row<uint2>(row), blocks, [&](int block, uint2 codes) {
+    const float scale = unpack_fp8(block_scales[block]).x;
+    const auto entry = [&](int code) { return expansion.expand(code, scale); };
+    const uint2 table{pack_bytes(0, entry(1), entry(2), entry(3)),
+                      pack_bytes(entry(4), entry(5), entry(6), entry(7))};
+    op.out.row<uint4>(row)[block] = {look_up(table, codes.x), look_up(table, codes.x >> 16),
+                                     look_up(table, codes.y), look_up(table, codes.y >> 16)};
+  });
+}
+
+__global__ __launch_bounds__(32 * kWarps) void expand_kernel(const __grid_constant__ op::Expand op) {
+  follow_previous_kernel();
+  // From the end, so that the rows which the product reads first are the last to enter the cache.
+  const int row = op.weight.rows - 1 - (blockIdx.x * kWarps + threadIdx.x / 32);
+  if (row < 0) return;
+  if (op.weight.type == DType::kFp4) {
+    expand_fp4(op, row);
+  } else {
+    expand_fp8(op, row);
+  }
+}
+
+}  // namespace
+
+void run(const Device& device, const op::Expand& op) {
+  launch(device, expand_kernel, {ceil_div(op.weight.rows, kWarps), 32 * kWarps}, op);
+}
+
+}  // namespace linocut::cuda

@@ -1,0 +1,151 @@
+#include "checkpoint/checkpoint_writer.h"
+
+#include <atomic>
+
+#include "checkpoint/checksums.h"
+#include "checkpoint/loader.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/streaming.h"
+#include "core/fail.h"
+
+namespace linocut {
+namespace {
+
+// Small enough that the shards' SHA-256 hashes keep several threads busy.
+constexpr int64_t kShardBytes = 1'000'000'000;
+
+// Matrices are stored as they are used. The rest keep their type, because the loader works on
+// them before it rounds.
+DType written_type(const Binding& binding) {
+  if (binding.kind == WeightKind::kHostTable) return DType::kBf16;
+  return binding.kind == WeightKind::kMatrix ? binding.weight->type : binding.values.type.value();
+}
+
+std::vector<SafetensorsWriter::Entry> entries_of(std::span<const Binding> bindings) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  for (const Binding& binding : bindings) {
+    const DType type = written_type(binding);
+    const Shape& shape = binding.values.shape;
+    entries.push_back({binding.name, container_type(type), container_shape(type, shape)});
+    if (!is_quantized(type)) continue;
+    entries.push_back({binding.name + kScaleSuffix, DType::kF32, type == DType::kFp4 ? Shape() : Shape{shape[0], 1}});
+  }
+  return entries;
+}
+
+}  // namespace
+
+fs::path CheckpointWriter::check_target(const fs::path& output, bool replace) {
+  if (output.empty()) fail("the output folder has no name. Give one with -o.");
+  // Without "..", a link or a trailing slash, so that it has a parent to be staged in.
+  fs::path target = (fs::weakly_canonical(fs::absolute(output)) / "").parent_path();
+  if (!fs::exists(target) || (fs::is_directory(target) && fs::is_empty(target))) return target;
+  if (!fs::exists(target / kReceiptName)) {
+    fail("{}: exists and is not a linocut checkpoint, so even --force leaves it alone. Name a new "
+         "or empty folder.",
+         target.string());
+  }
+  if (!replace) {
+    fail("{}: is already a checkpoint. Name another folder, or add --force to replace it.", target.string());
+  }
+  return target;
+}
+
+CheckpointWriter::CheckpointWriter(const fs::path& output, bool replace, Observer& observer)
+    : target_(check_target(output, replace)), replace_(replace), observer_(observer), staged_(target_) {
+  staged_.make_folder();
+}
+
+File CheckpointWriter::create(const std::string& name) const {
+  std::error_code reported_on_create;
+  fs::create_directories((staged_.path() / name).parent_path(), reported_on_create);
+  return File::create(staged_.path() / name, target_ / name);
+}
+
+void CheckpointWriter::write_text(const std::string& name, std::string_view text) const {
+  const File file = create(name);
+  file.write(0, std::as_bytes(std::span(text)));
+  file.sync();
+}
+
+// Hashing and flushing a file overlap the writing of the next.
+void CheckpointWriter::seal(const std::string& name, std::function<void()> sync) {
+  sealing_.push_back(std::async(std::launch::async, std::move(sync)));
+  sealing_.push_back(std::async(std::launch::async, [this, path = staged_.path() / name, &record = written_.files[name]] {
+    record.bytes = fs::file_size(path);
+    record.sha256 = sha256_of(path, observer_);
+  }));
+}
+
+void CheckpointWriter::copy(const std::string& name, const fs::path& from) {
+  write_text(name, read_file(from));
+  seal(name, [] {});
+}
+
+void CheckpointWriter::write_shard(const std::string& name, std::span<const Binding> bindings) {
+  struct Sum {
+    RowChecksum layout;
+    std::atomic<uint64_t> value = 0;
+  };
+  const auto entries = entries_of(bindings);
+  std::map<std::string, std::unique_ptr<Sum>> sums;
+  for (const auto& entry : entries) sums[entry.name].reset(new Sum{{entry.shape, entry.type}});
+  const auto file = std::make_shared<SafetensorsWriter>(
+      create(name), entries, Metadata{{"format", "pt"}, {kVersionKey, std::to_string(kFormatVersion)}});
+  const auto put = [&](const std::string& tensor, int64_t offset, const void* data, size_t size) {
+    const std::span bytes(static_cast<const std::byte*>(data), size);
+    sums.at(tensor)->value += sums.at(tensor)->layout.of(offset, bytes);
+    file->write(tensor, offset, bytes);
+  };
+
+  const std::vector<Piece> pieces = cut_into_pieces(bindings);
+  stream(pieces.size(), "write " + name.substr(0, name.rfind('.')), observer_, [&](int64_t i) {
+    const auto& [binding, first, rows, cols] = pieces[i];
+    const Tensor host = read_packed(pieces[i], written_type(*binding));
+    put(binding->name, first * host.row_bytes, host.data, rows * host.row_bytes);
+    const int64_t scales = host.type == DType::kFp4 ? first == 0 : rows;
+    if (host.scales == nullptr || scales == 0) return;
+    put(binding->name + kScaleSuffix, first * sizeof(float), host.scales, scales * sizeof(float));
+  });
+
+  Receipt::FileRecord& record = written_.files[name];
+  record.header_checksum = file->header_checksum();
+  for (const auto& [tensor, sum] : sums) record.tensor_checksums[tensor] = to_hex(sum->value);
+  seal(name, [file] { file->finish(); });
+}
+
+void CheckpointWriter::write(const BoundComponent& component) {
+  std::vector<Binding> bindings = component.all();
+  find_fp4_scales(bindings, "scan " + component.name, observer_);
+  int shard = 0;
+  for (std::span<const Binding> rest = bindings; !rest.empty();) {
+    size_t count = 0;
+    for (int64_t bytes = 0; count < rest.size() && bytes < kShardBytes; ++count) {
+      bytes += packed_bytes(written_type(rest[count]), rest[count].values.elements());
+    }
+    // Not diffusers' name, because diffusers would load the codes and drop their scales.
+    write_shard(fmt::format("{}/linocut-{:02}.safetensors", component.name, ++shard), rest.first(count));
+    rest = rest.subspan(count);
+  }
+  written_.weight_bytes += resident_bytes(bindings);
+  Receipt::ComponentRecord& record = written_.components[component.name];
+  record.quantized_layers = component.quantized_layers();
+  for (const BoundLayer& layer : component.layers) record.layers.emplace_back(layer.names[0], layer.recipe);
+}
+
+void CheckpointWriter::commit(Receipt receipt) {
+  for (size_t i = 0; i < sealing_.size(); ++i) {
+    observer_.progress("flush", i, sealing_.size());
+    sealing_[i].get();
+  }
+  observer_.progress("flush", 1, 1);
+  receipt.weight_bytes = written_.weight_bytes;
+  receipt.components = written_.components;
+  receipt.files = written_.files;
+  observer_.throw_if_cancelled();
+  check_target(target_, replace_);
+  write_text(kReceiptName, to_json(receipt));
+  staged_.commit();
+}
+
+}  // namespace linocut

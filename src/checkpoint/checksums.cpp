@@ -1,0 +1,75 @@
+#include "checkpoint/checksums.h"
+
+#include <fmt/ranges.h>
+#include <openssl/evp.h>
+#include <xxhash.h>
+#ifdef LINOCUT_XXH_DISPATCH
+#include <xxh_x86dispatch.h>
+#endif
+
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "core/fail.h"
+
+namespace linocut {
+
+RowChecksum::RowChecksum(const Shape& shape, DType type)
+    : total_bytes_(element_count(shape) * size_of(type)),
+      row_bytes_(shape.size() > 1 && shape[0] > 0 ? total_bytes_ / shape[0] : total_bytes_) {}
+
+uint64_t RowChecksum::of(int64_t offset, std::span<const std::byte> bytes) const {
+  uint64_t sum = 0;
+  for (size_t at = 0; at < bytes.size(); at += row_bytes_) {
+    sum += XXH3_64bits_withSeed(&bytes[at], row_bytes_, (offset + at) / row_bytes_);
+  }
+  return sum;
+}
+
+StoredTensor checked_while_read(StoredTensor tensor, const std::string& name, const std::string& expected) {
+  struct Pass {
+    std::mutex mutex;
+    int64_t bytes = 0;
+    uint64_t sum = 0;
+  };
+  tensor.unchecked_read = tensor.read;
+  tensor.read = [read = tensor.read, origin = tensor.origin, name, expected,
+                 checksum = RowChecksum(tensor.shape, tensor.type.value_or(DType::kU8)),
+                 pass = std::make_shared<Pass>()](int64_t offset, std::span<std::byte> to) {
+    read(offset, to);
+    const uint64_t share = checksum.of(offset, to);
+    const std::lock_guard lock(pass->mutex);
+    pass->sum += share;
+    pass->bytes = (pass->bytes + to.size()) % checksum.total_bytes();
+    if (pass->bytes != 0 || to_hex(std::exchange(pass->sum, 0)) == expected) return;
+    fail("{}: tensor {:?} does not match its checksum in the receipt. The file is damaged, or belongs "
+         "to another checkpoint: download or make it again.",
+         origin, name);
+  };
+  return tensor;
+}
+
+std::string to_hex(uint64_t value) { return fmt::format("{:016x}", value); }
+
+std::string xxh3_of(std::string_view bytes) { return to_hex(XXH3_64bits(bytes.data(), bytes.size())); }
+
+std::string sha256_of(const fs::path& path, const Observer& observer) {
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) != 1) {
+    fail("OpenSSL cannot compute SHA-256. Check its configuration.");
+  }
+  const File file = File::open(path);
+  std::vector<std::byte> buffer(256 << 10);
+  for (int64_t offset = 0, size = file.size(); offset < size; offset += buffer.size()) {
+    observer.throw_if_cancelled();
+    const auto part = std::span(buffer).first(std::min<int64_t>(buffer.size(), size - offset));
+    file.read(offset, part);
+    EVP_DigestUpdate(hash.get(), part.data(), part.size());
+  }
+  unsigned char digest[32];
+  EVP_DigestFinal_ex(hash.get(), digest, nullptr);
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
+}  // namespace linocut

@@ -1,0 +1,159 @@
+#include "engine/activations.h"
+
+#include <algorithm>
+
+#include "checkpoint/loader.h"
+#include "core/elements.h"
+#include "core/fail.h"
+#include "core/stopwatch.h"
+#include "engine/device.h"
+#include "engine/render.h"
+#include "ops/workspace.h"
+
+namespace linocut {
+namespace {
+
+constexpr int64_t kRowsPerUse = 32;
+constexpr int64_t kHeldOutRows = 256;
+
+class Watcher final : public LayerHooks {
+ public:
+  Watcher(Backend& backend, Observer& observer) : backend_(backend), observer_(observer) {}
+
+  std::map<const Layer*, Activations> seen;
+  std::map<const Layer*, const BoundLayer*> streamed;
+  bool fitting = true;
+
+  void see_input(Context& context, const Layer& layer, const Tensor& input) override {
+    const auto found = seen.find(&layer);
+    if (found == seen.end()) return;
+    const int64_t stride = std::max<int64_t>(input.rows / kRowsPerUse, 1);
+    const Buffer sample = context.make(input.rows / stride, input.cols);
+    if (context.is_rehearsal()) return;
+
+    Activations& activations = found->second;
+    Tensor spaced = input.slice_rows(activations.random() % (stride + input.rows % stride), sample.rows);
+    spaced.row_bytes *= stride;
+    context.run(op::Map{.x = spaced, .out = sample});
+    context.download(sample, [&](const Tensor& host) {
+      for (int64_t row = 0; row < host.rows; ++row) {
+        keep({host.row<uint16_t>(row), static_cast<size_t>(host.cols)}, activations);
+      }
+    });
+  }
+
+  Buffer fetch_weight(Context& context, const Layer& layer) override {
+    const auto found = streamed.find(&layer);
+    if (found == streamed.end()) return Buffer(layer.weight);
+    Buffer weight = context.make(layer.weight.rows, layer.weight.cols);
+    if (context.is_rehearsal()) return weight;
+    std::vector<Binding> bindings = found->second->bindings;
+    for (Binding& binding : bindings) binding.weight = &weight;
+    upload_weights(bindings, backend_, "", observer_);
+    return weight;
+  }
+
+ private:
+  void keep(std::span<const uint16_t> row, Activations& activations) const {
+    if (fitting) {
+      for (size_t i = 0; i < row.size(); ++i) {
+        const double value = from_bf16(row[i]);
+        activations.squares[i] += value * value;
+      }
+      return;
+    }
+    // Reservoir sampling.
+    const int64_t number = activations.held_out_seen++;
+    const int64_t place = number < kHeldOutRows ? number : activations.random() % (number + 1);
+    if (number < kHeldOutRows) activations.held_out.emplace_back();
+    if (place < kHeldOutRows) activations.held_out[place].assign(row.begin(), row.end());
+  }
+
+  Backend& backend_;
+  Observer& observer_;
+};
+
+// Shows all the jobs' steps as one stage, and says early on if they will take long.
+class OverallProgress final : public Observer {
+ public:
+  OverallProgress(Observer& outer, int64_t jobs) : outer_(outer), jobs_(jobs) {}
+
+  void progress(std::string_view /*stage*/, int64_t done, int64_t steps) override {
+    if (done > 0) ++steps_done_;
+    const double minutes = watch_.seconds() * jobs_ * steps / 60;
+    if (steps_done_ == 1 && done == 1 && minutes > 2) {
+      outer_.notice(fmt::format("calibration will take about {:.0f} minutes. A smaller "
+                                "--calibration-size, or --scheme fp8, is quicker.", minutes));
+    }
+    outer_.progress("calibrate", steps_done_, jobs_ * steps);
+  }
+  bool cancelled() const override { return outer_.cancelled(); }
+
+ private:
+  Observer& outer_;
+  int64_t jobs_;
+  int64_t steps_done_ = 0;
+  Stopwatch watch_;
+};
+
+// Everything but the VAE, less the large layers that do not fit in `room`. Those stay streamed.
+std::vector<Binding> choose_residents(const OpenModel& model, int64_t room, int64_t working, Watcher& watcher) {
+  std::vector<Binding> residents;
+  for (const BoundComponent& component : model.components()) {
+    if (component.name == "vae") continue;
+    residents.insert(residents.end(), component.fixed.begin(), component.fixed.end());
+  }
+  int64_t needed = resident_bytes(residents) + working;
+  if (needed > room) {
+    fail("too little memory: calibration needs at least {:.3f} GB, and has {:.3f} GB. Choose a "
+         "smaller --calibration-size, another device, or --scheme fp8.",
+         needed / 1e9, room / 1e9);
+  }
+  for (const BoundLayer* layer : model.layers()) {
+    if ((needed += resident_bytes(layer->bindings)) > room) break;
+    residents.insert(residents.end(), layer->bindings.begin(), layer->bindings.end());
+    watcher.streamed.erase(layer->layer);
+  }
+  return residents;
+}
+
+}  // namespace
+
+std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
+                                                        std::span<const BoundLayer* const> watched,
+                                                        const CalibrationRun& run, Backend& backend,
+                                                        Observer& observer) {
+  Watcher watcher(backend, observer);
+  for (const BoundLayer* layer : watched) watcher.seen[layer->layer].squares.resize(layer->layer->weight.cols);
+  for (const BoundLayer* layer : model.layers()) {
+    if (layer->recipe.scheme != Scheme::kNone) fail_as_quantized(*layer);
+    watcher.streamed[layer->layer] = layer;
+  }
+  const auto work_of = [&](const Job& job) -> Work {
+    return [&](Context& context) { denoise(context, model.model(), job); };
+  };
+  const auto most_working_bytes = [&] {
+    int64_t most = 0;
+    for (const Job& job : run.jobs) most = std::max(most, working_bytes(work_of(job), &watcher));
+    return most;
+  };
+
+  const int64_t room = std::min(backend.free_bytes() - kSpareBytes, run.memory_limit.value_or(INT64_MAX));
+  std::vector<Binding> residents = choose_residents(model, room, most_working_bytes(), watcher);
+  if (!watcher.streamed.empty()) {
+    observer.notice(fmt::format("the dense model does not fit, so {} of its {} large layers are streamed.",
+                                watcher.streamed.size(), model.layers().size()));
+  }
+  const auto weights = load_weights(std::move(residents), backend, "load dense", observer);
+
+  OverallProgress progress(observer, run.jobs.size());
+  Workspace workspace(backend, progress);
+  const int64_t working = most_working_bytes();
+  for (size_t i = 0; i < run.jobs.size(); ++i) {
+    watcher.fitting = i < run.fitting;
+    workspace.run(work_of(run.jobs[i]), working, &watcher);
+  }
+  return std::move(watcher.seen);
+}
+
+}  // namespace linocut

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <future>
+
+#include "linocut/observer.h"
+#include "ops/backend.h"
+
+namespace linocut {
+
+// A back end that is opened in the background, since a CUDA context takes a while, or else not
+// before it is needed.
+class Device {
+ public:
+  // "auto" takes a card if one is usable, and otherwise the CPU, with a notice.
+  Device(const std::string& name, std::launch when, Observer& observer);
+
+  Backend& backend();
+
+ private:
+  struct Opened {
+    std::unique_ptr<Backend> backend;
+    std::string notice;
+  };
+
+  static Opened open(const std::string& name);
+
+  Observer& observer_;
+  std::future<Opened> opening_;
+  std::unique_ptr<Backend> backend_;
+};
+
+// For what no arena holds: kernels' code, per-thread panels and the image on the host.
+constexpr int64_t kSpareBytes = 128 << 20;
+
+}  // namespace linocut

@@ -1,0 +1,94 @@
+#include "engine/layer_trial.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "checkpoint/loader.h"
+#include "checkpoint/streaming.h"
+#include "core/convert.h"
+#include "core/distance.h"
+#include "models/layers.h"
+
+namespace linocut {
+namespace {
+
+std::vector<double> column_squares(const BoundLayer& layer, Observer& observer) {
+  const std::vector<Piece> pieces = cut_into_pieces(layer.bindings);
+  std::vector<double> total(layer.layer->weight.cols);
+  std::vector<std::vector<double>> by_piece(pieces.size(), total);
+  stream(pieces.size(), "", observer, [&](int64_t i) {
+    for_each_row(pieces[i], [&sums = by_piece[i]](int64_t, const float* row) {
+      for (size_t k = 0; k < sums.size(); ++k) sums[k] += double{row[k]} * row[k];
+    });
+  });
+  for (const auto& sums : by_piece) {
+    std::transform(sums.begin(), sums.end(), total.begin(), total.begin(), std::plus<>());
+  }
+  return total;
+}
+
+// Each channel's size beside the median one's. The floor keeps a channel that was silent during
+// calibration from being amplified without bound.
+std::vector<double> relative_sizes(std::vector<double> squares, double floor) {
+  std::vector<double> sorted = squares;
+  std::nth_element(sorted.begin(), sorted.begin() + sorted.size() / 2, sorted.end());
+  const double median = sorted[sorted.size() / 2];
+  for (double& value : squares) value = median > 0 ? std::max(std::sqrt(value / median), floor) : 1;
+  return squares;
+}
+
+}  // namespace
+
+LayerTrial::LayerTrial(const BoundLayer& dense, const Activations& activations, Backend& backend,
+                       Workspace& workspace, Observer& observer)
+    : dense_(dense), activations_(activations), backend_(backend), workspace_(workspace),
+      observer_(observer), dense_output_(output_under({})) {}
+
+// After rotation, a product's error goes with the lengths of its two operands' rows. These factors
+// make the product of those lengths least.
+std::vector<float> LayerTrial::smoothing() const {
+  const std::vector<double> inputs = relative_sizes(activations_.squares, 1e-2);
+  const std::vector<double> weights = relative_sizes(column_squares(dense_, observer_), 1e-4);
+  std::vector<float> factors(inputs.size());
+  for (size_t k = 0; k < factors.size(); ++k) factors[k] = std::sqrt(weights[k] / inputs[k]);
+  return factors;
+}
+
+std::vector<float> LayerTrial::output_under(const LayerRecipe& recipe) const {
+  Layer layer;
+  const auto weights = load_weights(with_recipe(dense_, recipe, layer).bindings, backend_, "", observer_);
+  const auto& rows = activations_.held_out;
+  std::vector<float> output(rows.size() * layer.weight.rows);
+  const Work work = [&](Context& context) {
+    Buffer x = context.upload(DType::kBf16, rows.size(), layer.weight.cols, [&](int64_t row, auto to) {
+      widen(DType::kBf16, rows[row].data(), to.size(), to.data());
+    });
+    context.download(project(context, std::move(x), layer, DType::kF32), [&](const Tensor& host) {
+      for (int64_t row = 0; row < host.rows; ++row) {
+        std::copy_n(host.row<float>(row), host.cols, &output[row * host.cols]);
+      }
+    });
+  };
+  workspace_.run(work, working_bytes(work));
+  return output;
+}
+
+LayerRecipe LayerTrial::measured(LayerRecipe recipe) const {
+  const std::vector<float> output = output_under(recipe);
+  const int64_t rows = activations_.held_out.size();
+  double worst = 0;
+  for (const Binding& part : dense_.bindings) {
+    const size_t count = part.values.shape[0];
+    double mean = 0;
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t at = row * dense_.layer->weight.rows + part.first;
+      mean += squared_error_share({&output[at], count}, {&dense_output_[at], count}) / rows;
+    }
+    // An output that is not finite is wholly wrong.
+    worst = std::max(worst, std::isfinite(mean) ? std::sqrt(mean) : 1);
+  }
+  recipe.error = worst;
+  return recipe;
+}
+
+}  // namespace linocut
