@@ -42,7 +42,8 @@ foreach(layer core ops hub checkpoint tokenizer models sampling image report eng
 endforeach()
 add_subdirectory(apps/cli)
 
-file(COPY demo/model/ DESTINATION ${PROJECT_BINARY_DIR}/${LINOCUT_DEMO_DIR})
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_DATADIR}/linocut)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/demo/model ${PROJECT_BINARY_DIR}/${LINOCUT_DEMO_DIR} SYMBOLIC)
 install(DIRECTORY demo/model/ DESTINATION ${LINOCUT_DEMO_DIR})
 
 # Back ends are modules, so the program starts where their libraries or drivers are missing.

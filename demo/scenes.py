@@ -99,16 +99,18 @@ def outline(shape: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return circle.where(shape == 0, square.where(shape == 1, triangle.where(shape == 2, diamond)))
 
 
-def render(descriptions: Tensor) -> Tensor:
-    """Pictures [scene, 3, SIZE, SIZE] in [0, 1], with random jitter in size and place."""
+def render(descriptions: Tensor, jitter: Tensor | None = None) -> Tensor:
+    """Pictures [scene, 3, SIZE, SIZE] in [0, 1]. Normal values [scene, shape, 3] move and resize the shapes."""
+    if jitter is None:
+        jitter = torch.randn_like(descriptions[..., :3])
     axis = (torch.arange(SIZE, device=descriptions.device) + 0.5) * 2 / SIZE - 1
     columns, rows = axis[None, :], axis[:, None]
     descriptions = descriptions[..., None, None]
     image = lit(descriptions[:, 0, 3:6], -0.09 * rows - 0.03 * columns)
-    for description in descriptions.unbind(1):
+    for description, normal in zip(descriptions.unbind(1), jitter[..., None, None].unbind(1), strict=True):
         shape, centre_x, centre_y, radius = description[:, 6:].split(1, dim=1)
         present = radius > 0
-        jitter_x, jitter_y, jitter_size = (torch.rand_like(description[:, :3]) * 2 - 1).split(1, dim=1)
+        jitter_x, jitter_y, jitter_size = torch.erf(normal / 2).split(1, dim=1)
         radius = radius.clamp(min=0.1) * (1 + 0.1 * jitter_size)
         # There is less room along the line between two shapes than across it.
         x = (columns - centre_x - jitter_x * (0.12 - 0.18 * centre_x.abs())) / radius

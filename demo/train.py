@@ -204,8 +204,8 @@ def main() -> None:
     check(flow, pipeline)
     nn.init.zeros_(pipeline.transformer.all_final_layer["2-1"].linear.weight)  # only now, or the check would be empty
 
-    # Scenes of one shape are under 1% of all; repeated, they are a sixth.
-    scenes = TRAINING + [scene for scene in TRAINING if not scene.arrangement] * 25
+    # Scenes of one shape are under 1% of all; repeated, they are a third.
+    scenes = TRAINING + [scene for scene in TRAINING if not scene.arrangement] * 64
     descriptions, ids = describe(scenes).to(DEVICE), flow.tokenize([scene.caption for scene in scenes])
 
     def encode(images: Tensor) -> Tensor:
@@ -225,8 +225,10 @@ def main() -> None:
     fit(vae, vae_loss, options.vae_steps, 2e-3, options.eager)
 
     sources = torch.randperm(max(options.latents, len(scenes)), device=DEVICE)[: options.latents] % len(scenes)
+    jitter = torch.randn(len(sources), 2, 3, device=DEVICE)
     with torch.no_grad():
-        latents = torch.cat([encode(render(descriptions[part]) * 2 - 1) for part in sources.split(256)])
+        parts = zip(descriptions[sources].split(256), jitter.split(256), strict=True)
+        latents = torch.cat([encode(render(*part) * 2 - 1) for part in parts])
     vae.register_to_config(
         shift_factor=round(latents.mean().item(), 4), scaling_factor=round(1 / latents.std().item(), 4)
     )
@@ -235,7 +237,7 @@ def main() -> None:
 
     def flow_loss() -> Tensor:
         batch = torch.randint(len(latents), (options.flow_batch,), device=DEVICE)
-        return denoising_loss(flow, latents[batch], ids[sources[batch]])
+        return denoising_loss(flow, latents[batch], ids[sources[batch]], jitter[batch].flatten(1))
 
     fit(flow, flow_loss, options.flow_steps, 2e-3, options.eager)
 
@@ -248,11 +250,15 @@ def main() -> None:
     draw_sheet(output, options.sheet)
 
 
-def denoising_loss(flow: Flow, clean: Tensor, ids: Tensor) -> Tensor:
+def denoising_loss(flow: Flow, clean: Tensor, ids: Tensor, jitter: Tensor) -> Tensor:
     # Without guidance the caption must win in the first steps, before the latent gives the scene away.
     # So the noise levels are shifted further than the sampler's, and a tenth are pure noise.
     u = (1.1 * torch.rand_like(clean[:, :1, :1, :1])).clamp(max=1)
     sigma, noise = 5 * u / (1 + 4 * u), torch.randn_like(clean)
+    # The means of the noise's first channels are the scene's jitter. The noise stays Gaussian, and all patches can
+    # agree on where a shape is from the first step on, which keeps its outline true.
+    tied = noise[:, : jitter.shape[1]]
+    tied += jitter[..., None, None] / (2 * GRID) - tied.mean((2, 3), keepdim=True)
     with autocast():
         predicted = flow(clean.lerp(noise, sigma), 1 - sigma.flatten(), ids)
     return F.mse_loss(predicted.float(), clean - noise)

@@ -1,8 +1,12 @@
 import functools
+import os
 import shutil
 
 import pytest
-from programs import run
+from programs import ROOT, run
+
+# No test may reach the network. Those of the hub undo this for their own mock.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +33,31 @@ def folder_of(tmp_path_factory):
 def model(folder_of, tmp_path):
     """A small model that the test may damage."""
     return shutil.copytree(folder_of("odd"), tmp_path / "model")
+
+
+@pytest.fixture(scope="session")
+def with_outliers(tmp_path_factory):
+    """The demo, with two channels of each layer's input 1,000 times larger, and its function unchanged."""
+    import random_models
+    import torch
+    from stages import error, make_inputs, reference_velocity
+
+    pipeline = random_models.load(ROOT / "demo/model", torch.float32)
+    inputs = make_inputs(pipeline, 20, 16, 16)
+    before = reference_velocity(pipeline.transformer, inputs)
+    for index, block in enumerate(pipeline.transformer.layers):
+        attention, mlp, channels = block.attention, block.feed_forward, [7 + index, 300 - index]
+        for source, consumers in [
+            (block.attention_norm1, [attention.to_q, attention.to_k, attention.to_v]),
+            (attention.to_v, [attention.to_out[0]]),
+            (block.ffn_norm1, [mlp.w1, mlp.w3]),
+            (mlp.w3, [mlp.w2]),
+        ]:
+            source.weight.data[channels] *= 1000
+            for consumer in consumers:
+                consumer.weight.data[:, channels] /= 1000
+    assert error(reference_velocity(pipeline.transformer, inputs), before) < 1e-4
+    folder = tmp_path_factory.mktemp("outliers")
+    pipeline.register_to_config(_linocut_variant="demo")
+    pipeline.save_pretrained(folder)
+    return folder

@@ -43,5 +43,9 @@ def draw(model, path, *options, device="cpu", **process_options):
     return path.read_bytes()
 
 
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))

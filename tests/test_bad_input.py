@@ -135,7 +135,7 @@ def test_an_impossible_request(model, options, cause):
 
 
 def test_an_impossible_output(model):
-    assert_refused(small_image(model, "-o", model / "model_index.json/a.png"), "model_index.json", "-o")
+    assert_refused(small_image(model, "-o", model / "model_index.json/a.png"), "model_index.json", "not a folder")
 
 
 def test_too_little_host_memory():

@@ -1,10 +1,11 @@
 """The full architecture with random weights, against diffusers and torchao.
 
-Needs a card of 80 GB, and LINOCUT_FULL_SIZE naming a folder with 40 GB free. The dense model and its
+Needs a card of 80 GB, and LINOCUT_FULL_SIZE naming a folder with 50 GB free. The dense model and its
 checkpoint stay there, for bench/h100.sh.
 """
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,16 @@ def test_fp8_is_as_close_as_torchao(checkpoint, reference, tmp_path):
     ours, theirs = error(found["velocity"], exact["velocity"]), error(torchao, exact["velocity"])
     print(f"FP8 velocity error {ours:.4f}, torchao {theirs:.4f}")
     assert ours <= 1.2 * theirs
+
+
+@pytest.mark.parametrize("scheme", ["fp8", "int8", "auto", "fp8-weight-only", "nvfp4"])
+def test_each_scheme_passes_verification(folders, reference, scheme, tmp_path):
+    output = folders[0].with_name("verified")
+    print(linocut("quantize", "-m", folders[0], "-o", output, "--scheme", scheme, "--device", "cuda", "--force"))
+    report = linocut("verify", output, "--against", folders[0], "--device", "cuda", "-p", PROMPT)
+    print(report)
+    shutil.rmtree(output)
+    assert report["passed"]
 
 
 def test_checkpoint_draws_what_quantizing_at_load_draws(folders, checkpoint, tmp_path):

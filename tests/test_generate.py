@@ -87,7 +87,7 @@ def test_one_component_can_be_replaced(model, component, file, tmp_path):
     alone = shutil.copy(other / component / file, tmp_path / ("alone." + file.split(".")[-1]))
     for replacement in (other, other / component, alone):
         assert draw(model, tmp_path / "a.png", option, replacement) == expected
-    linocut("quantize", "-m", model, option, alone, "-o", tmp_path / "fp8")
+    linocut("quantize", "-m", model, option, alone, "-o", tmp_path / "fp8", "--scheme", "fp8")
     assert draw(tmp_path / "fp8", tmp_path / "a.png") == draw(mixed, tmp_path / "b.png", "--quantize", "fp8")
 
 
@@ -158,3 +158,5 @@ def test_the_installed_program_works(model, tmp_path):
     linocut_there = [moved / "bin/linocut", *map(str, small_image(model, "-o", tmp_path / "a.png"))]
     subprocess.run(linocut_there, check=True, capture_output=True)
     assert (tmp_path / "a.png").read_bytes() == draw(model, tmp_path / "b.png")
+    subprocess.run([moved / "bin/linocut", "generate", "-m", "demo", "-p", "a red circle"], check=True, cwd=tmp_path)
+    assert Image.open(tmp_path / "out.png").size == (128, 128)

@@ -10,8 +10,9 @@ import os
 import pytest
 import random_models
 import torch
+from judge import CAPTIONS
 from PIL import Image
-from programs import linocut
+from programs import ROOT, linocut
 from random_models import PROMPT, RECIPES
 from stages import (
     error,
@@ -83,10 +84,10 @@ def test_the_rule_catches(folder_of, mistake, stage, tmp_path):
     assert [name for name, ratio in ratios.items() if ratio > MOST_ERROR] == [stage]
 
 
-def assert_image_matches(folder, device, width, height, steps, cfg, rng, path):
+def assert_image_matches(folder, device, width, height, steps, cfg, rng, path, prompt=PROMPT):
     def draw(pipeline):
         return pipeline.to(rng)(
-            PROMPT,
+            prompt,
             negative_prompt="a lazy dog",
             width=width,
             height=height,
@@ -97,7 +98,7 @@ def assert_image_matches(folder, device, width, height, steps, cfg, rng, path):
 
     exact, rounded = map(draw, copy.deepcopy(references(folder)))
     settings = ["-W", width, "-H", height, "--steps", steps, "--cfg", cfg, "--seed", 7, "--rng", rng]
-    prompts = ["-p", PROMPT, "--negative-prompt", "a lazy dog"]
+    prompts = ["-p", prompt, "--negative-prompt", "a lazy dog"]
     linocut("generate", "-m", folder, *prompts, *settings, "--device", device, "-o", path)
     ours, theirs = psnr(Image.open(path), exact), psnr(rounded, exact)
     print(f"{ours:.1f} dB, and {theirs:.1f} dB for diffusers in BF16")
@@ -108,6 +109,11 @@ def assert_image_matches(folder, device, width, height, steps, cfg, rng, path):
 @pytest.mark.parametrize("name", RECIPES)
 def test_image(folder_of, name, width, height, steps, cfg, device, tmp_path):
     assert_image_matches(folder_of(name), device, width, height, steps, cfg, "cpu", tmp_path / "image.png")
+
+
+@pytest.mark.parametrize("prompt", CAPTIONS[::17])
+def test_demo_image(prompt, device, tmp_path):
+    assert_image_matches(ROOT / "demo/model", device, 128, 128, 8, 1, "cpu", tmp_path / "image.png", prompt)
 
 
 def test_image_from_a_cuda_seed(folder_of, cuda, tmp_path, monkeypatch):

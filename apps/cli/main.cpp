@@ -22,10 +22,13 @@ struct Command {
 constexpr Command kCommands[] = {
     {"generate", "Draw images from a prompt", add_generate, run_generate},
     {"quantize", "Write a quantized, self-contained checkpoint", add_quantize, run_quantize},
-    {"verify", "Check a checkpoint, and measure it against the dense model", add_verify, run_verify},
+    {"verify", "Check a checkpoint, and measure it against the dense model", add_verify,
+     run_verify},
     {"compare", "Measure the distance between two images",
      [](CLI::App& command, Arguments& arguments) { add_compare(command, arguments.compare); },
-     [](const Arguments& arguments, Terminal& terminal) { return run_compare(arguments.compare, terminal); }},
+     [](const Arguments& arguments, Terminal& terminal) {
+       return run_compare(arguments.compare, terminal);
+     }},
     {"inspect", "Check a model's files, and say what it holds and needs", add_inspect, run_inspect},
     {"bench", "Time the stages of an image", add_bench, run_bench}};
 

@@ -35,7 +35,8 @@ CLI::Option* add_integer(CLI::App& command, const std::string& name, Target& to,
 // Also keeps a slip of the hand from replacing some other kind of file.
 std::function<std::string(const std::string&)> ends_in(const std::string& extension) {
   return [extension](const std::string& path) {
-    return CLI::detail::to_lower(path).ends_with(extension) ? "" : "the name must end in " + extension;
+    return CLI::detail::to_lower(path).ends_with(extension) ? ""
+                                                            : "the name must end in " + extension;
   };
 }
 
@@ -45,32 +46,40 @@ std::map<std::string, Scheme> schemes() {
   return all;
 }
 
-void add_schemes(CLI::App& command, const std::string& name, Quantization& quantization, const std::string& help) {
+void add_schemes(CLI::App& command, const std::string& name, Quantization& quantization,
+                 const std::string& help) {
   add_choice(command, name, quantization.transformer, schemes(), help);
-  add_choice(command, "--text-encoder-scheme", quantization.text_encoder, schemes(), "The same for the text encoder [none]");
+  add_choice(command, "--text-encoder-scheme", quantization.text_encoder, schemes(),
+             "The same for the text encoder [none]");
 }
 
 void add_layer_choices(CLI::App& command, Quantization& quantization) {
-  command.add_option("--include", quantization.include, "Quantize only layers that match, as in 'transformer/layers.*'");
+  command.add_option("--include", quantization.include,
+                     "Quantize only layers that match, as in 'transformer/layers.*'");
   command.add_option("--exclude", quantization.exclude, "Leave layers that match dense");
   const auto pin = [&quantization](const std::vector<std::string>& pins) {
     for (const std::string& text : pins) {
       const size_t equals = text.rfind('=');
       const auto scheme = scheme_named(text.substr(equals + 1));
       if (equals == std::string::npos || !scheme) {
-        throw CLI::ValidationError("--pin", fmt::format("write PATTERN=SCHEME, with one of {}", fmt::join(kSchemeNames, ", ")));
+        throw CLI::ValidationError("--pin", fmt::format("write PATTERN=SCHEME, with one of {}",
+                                                        fmt::join(kSchemeNames, ", ")));
       }
       quantization.pins.push_back({text.substr(0, equals), *scheme});
     }
   };
-  command.add_option_function<std::vector<std::string>>("--pin", pin, "PATTERN=SCHEME for layers that match");
-  command.add_option("--error-budget", quantization.error_budget, "auto leaves a layer dense past this share of its output [0.04]")
+  command.add_option_function<std::vector<std::string>>("--pin", pin,
+                                                        "PATTERN=SCHEME for layers that match");
+  command
+      .add_option("--error-budget", quantization.error_budget,
+                  "auto leaves a layer dense past this share of its output [0.04]")
       ->check(CLI::Range(0.0, 1.0));
 }
 
-CLI::Option* add_model(CLI::App& command, ModelSource& source, const std::string& name = "-m,--model") {
-  auto* model = command.add_option(name, source.model,
-                                   "A folder, demo, or a Hugging Face id: org/name[/folder][@revision]");
+CLI::Option* add_model(CLI::App& command, ModelSource& source,
+                       const std::string& name = "-m,--model") {
+  auto* model = command.add_option(
+      name, source.model, "A folder, demo, or a Hugging Face id: org/name[/folder][@revision]");
   for (const auto& [option, component] : {std::pair{"--transformer", "transformer"},
                                           {"--text-encoder", "text_encoder"},
                                           {"--vae", "vae"},
@@ -117,7 +126,8 @@ void add_generate(CLI::App& command, Arguments& arguments) {
              "Whose noise the seed gives: PyTorch's CPU or CUDA generator's [cpu]");
   add_integer<int>(command, "--count", arguments.count, "Images, with consecutive seeds [1]")
       ->check(CLI::Range(1, 100000));
-  add_schemes(command, "--quantize", arguments.pipeline.quantization, "Quantize the transformer while loading it [none]");
+  add_schemes(command, "--quantize", arguments.pipeline.quantization,
+              "Quantize the transformer while loading it [none]");
 }
 
 void add_quantize(CLI::App& command, Arguments& arguments) {
@@ -128,10 +138,14 @@ void add_quantize(CLI::App& command, Arguments& arguments) {
   command.preparse_callback([&quantization](size_t) { quantization.transformer = Scheme::kAuto; });
   add_schemes(command, "--scheme", quantization, "For the transformer's large layers [auto]");
   add_layer_choices(command, quantization);
-  command.add_option("--calibration-prompts", arguments.calibration_prompts, "A file with one on each line [built in]");
-  add_integer<int>(command, "--calibration-size", quantization.calibration.side, "The side of their images [512]");
+  command.add_option("--calibration-prompts", arguments.calibration_prompts,
+                     "A file with one on each line [built in]");
+  add_integer<int>(command, "--calibration-size", quantization.calibration.side,
+                   "The side of their images [512]");
   add_schedule(command, arguments);
-  command.add_option("--vram-limit", quantization.calibration.memory_limit, "Device memory for calibration, as in 8G [all that is free]")
+  command
+      .add_option("--vram-limit", quantization.calibration.memory_limit,
+                  "Device memory for calibration, as in 8G [all that is free]")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
 }
 
@@ -140,14 +154,23 @@ void add_verify(CLI::App& command, Arguments& arguments) {
   command.add_option("checkpoint", options.checkpoint, "A folder that quantize wrote")->required();
   auto* against = add_model(command, arguments.pipeline.source, "--against");
   against->description("The dense model to measure against");
-  command.add_option("--report", arguments.output, "An HTML page to write")->check(ends_in(".html"));
-  command.add_option("-p,--prompt", options.prompts, "To measure on, and may be repeated [two built in]")->allow_extra_args(false);
+  command.add_option("--report", arguments.output, "An HTML page to write")
+      ->check(ends_in(".html"));
+  command
+      .add_option("-p,--prompt", options.prompts,
+                  "To measure on, and may be repeated [two built in]")
+      ->allow_extra_args(false);
   add_sampling(command, arguments);
   add_integer<uint64_t>(command, "--seed", arguments.request.seed, "Of the first prompt [0]");
-  command.add_option("--lpips-weights", options.lpips_weights, "A folder or file [downloaded once]");
-  for (auto* limit : {command.add_option("--max-lpips", options.max_lpips, "From the same recipe applied at load [0.02]"),
-                      command.add_option("--max-velocity-error", options.max_velocity_error, "As a share of the dense model's [the scheme's]"),
-                      command.add_option("--max-load-ratio", options.max_load_ratio, "The transformer's load peak over the dense one's [0.75]")}) {
+  command.add_option("--lpips-weights", options.lpips_weights,
+                     "A folder or file [downloaded once]");
+  for (auto* limit :
+       {command.add_option("--max-lpips", options.max_lpips,
+                           "From the same recipe applied at load [0.02]"),
+        command.add_option("--max-velocity-error", options.max_velocity_error,
+                           "As a share of the dense model's [the scheme's]"),
+        command.add_option("--max-load-ratio", options.max_load_ratio,
+                           "The transformer's load peak over the dense one's [0.75]")}) {
     limit->needs(against);
   }
 }
@@ -173,7 +196,8 @@ void add_bench(CLI::App& command, Arguments& arguments) {
   command.callback([&source] {
     if (source.model.empty()) throw CLI::RequiredError("--model or --synthetic");
   });
-  add_schemes(command, "--scheme", arguments.pipeline.quantization, "Quantize the transformer while loading it [none]");
+  add_schemes(command, "--scheme", arguments.pipeline.quantization,
+              "Quantize the transformer while loading it [none]");
   add_sampling(command, arguments);
   BenchmarkOptions& options = arguments.benchmark;
   add_integer<int>(command, "--prompt-tokens", options.prompt_tokens, "Of each random prompt [26]");

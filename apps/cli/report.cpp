@@ -82,7 +82,7 @@ Report model_report(const ModelInfo& model) {
       fields.update({{"precision", component.precision},
                      {"quantized_layers", component.quantized_layers},
                      {"large_parameters", component.large_parameters},
-{"resident_bytes", component.resident_bytes}});
+                     {"resident_bytes", component.resident_bytes}});
       report.text += fmt::format(", {:6.3f} GB in {:<4}", gigabytes(component.resident_bytes),
                                  component.precision);
     }
@@ -93,7 +93,7 @@ Report model_report(const ModelInfo& model) {
     report.fields.update(
         {{"weights_gb", gigabytes(weights)}, {"working_gb", gigabytes(model.working_bytes)}});
     report.text +=
-        fmt::format("Memory: {0:.2f} GB of weights, and {1:.2f} GB more for a {2}x{2} image\n",
+        fmt::format("Memory: {0:.3f} GB of weights, and {1:.3f} GB more for a {2}x{2} image\n",
                     gigabytes(weights), gigabytes(model.working_bytes), model.side);
   }
   return report;

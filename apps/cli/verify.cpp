@@ -8,17 +8,21 @@ namespace {
 
 void add_measurements(const Verification& found, Report& report) {
   for (const PathFigures& path : found.paths) {
-    report.fields["paths"][path.name] = {{"file_bytes", path.file_bytes},
-                                         {"transformer_load_peak_bytes", path.transformer_load_peak_bytes},
-                                         {"peak_gb", gigabytes(path.peak_bytes)},
-                                         {"load_s", path.load_s},
-                                         {"step_s", path.step_s}};
+    report.fields["paths"][path.name] = {
+        {"file_bytes", path.file_bytes},
+        {"transformer_load_peak_bytes", path.transformer_load_peak_bytes},
+        {"peak_gb", gigabytes(path.peak_bytes)},
+        {"load_s", path.load_s},
+        {"step_s", path.step_s}};
   }
   for (const ImagePair& pair : found.images) {
-    report.fields["images"].push_back(
-        {{"prompt", pair.prompt}, {"psnr", pair.psnr}, {"ssim", pair.ssim}, {"lpips", or_null(pair.lpips)}});
-    report.text += fmt::format("From the dense image: PSNR {:.1f} dB, SSIM {:.4f}, LPIPS {} for {:?}\n", pair.psnr,
-                               pair.ssim, pair.lpips ? fmt::format("{:.4f}", *pair.lpips) : "not computed", pair.prompt);
+    report.fields["images"].push_back({{"prompt", pair.prompt},
+                                       {"psnr", pair.psnr},
+                                       {"ssim", pair.ssim},
+                                       {"lpips", or_null(pair.lpips)}});
+    report.text += fmt::format(
+        "From the dense image: PSNR {:.1f} dB, SSIM {:.4f}, LPIPS {} for {:?}\n", pair.psnr,
+        pair.ssim, pair.lpips ? fmt::format("{:.4f}", *pair.lpips) : "not computed", pair.prompt);
   }
 }
 
@@ -42,7 +46,8 @@ Report run_verify(const Arguments& arguments, Terminal& terminal) {
                 found.passed()};
   for (const Check& check : found.checks) {
     report.fields["checks"][check.name] = {{"passed", check.passed}, {"detail", check.detail}};
-    report.text += fmt::format("{} {:<10} {}\n", check.passed ? "passed" : "FAILED", check.name, check.detail);
+    report.text +=
+        fmt::format("{} {:<10} {}\n", check.passed ? "passed" : "FAILED", check.name, check.detail);
   }
   add_measurements(found, report);
   return report;

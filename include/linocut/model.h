@@ -34,9 +34,9 @@ struct ComponentInfo {
 
 struct ModelInfo {
   std::string family;
-  std::string variant;     // empty if it cannot be told
+  std::string variant;      // empty if it cannot be told
   std::string description;  // of what it can draw, if that is limited
-  int format_version = 0;  // 0 unless linocut wrote the folder
+  int format_version = 0;   // 0 unless linocut wrote the folder
   std::vector<ComponentInfo> components;
   int side = 0;               // of the default image
   int64_t working_bytes = 0;  // beside the weights, at that size
@@ -48,7 +48,8 @@ ModelInfo inspect(const std::filesystem::path& path);
 
 // Writes a self-contained checkpoint, whole or not at all. `replace` allows it to take the place
 // of an earlier checkpoint, and of nothing else. Only calibration uses the device.
-ModelInfo quantize(const ModelSource& source, const Quantization& quantization, const std::string& device, const std::filesystem::path& output,
-                   bool replace, Observer& observer);
+ModelInfo quantize(const ModelSource& source, const Quantization& quantization,
+                   const std::string& device, const std::filesystem::path& output, bool replace,
+                   Observer& observer);
 
 }  // namespace linocut

@@ -10,8 +10,8 @@ namespace linocut {
 
 struct PipelineOptions {
   ModelSource source;
-  Quantization quantization;  // while loading
-  std::string device = "auto";      // or "cpu", "cuda" or "cuda:N"
+  Quantization quantization;    // while loading
+  std::string device = "auto";  // or "cpu", "cuda" or "cuda:N"
 };
 
 // Which of PyTorch's generators the seed is for.
@@ -56,7 +56,7 @@ struct Usage {
   std::string device;
   std::string device_name;
   double load_s = 0;
-  int64_t idle_bytes = 0;  // before any weights
+  int64_t idle_bytes = 0;              // before any weights
   int64_t transformer_peak_bytes = 0;  // it loads first
   int64_t load_peak_bytes = 0;
   int64_t peak_bytes = 0;

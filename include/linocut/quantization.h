@@ -16,7 +16,9 @@ enum class Scheme : uint8_t { kNone, kAuto, kInt8, kFp8, kFp8Calibrated, kFp8Wei
 inline constexpr std::string_view kSchemeNames[] = {
     "none", "auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"};
 
-inline std::string name_of(Scheme scheme) { return std::string(kSchemeNames[static_cast<int>(scheme)]); }
+inline std::string name_of(Scheme scheme) {
+  return std::string(kSchemeNames[static_cast<int>(scheme)]);
+}
 
 inline std::optional<Scheme> scheme_named(std::string_view name) {
   for (size_t i = 0; i < std::size(kSchemeNames); ++i) {

@@ -30,22 +30,29 @@ class Unclaimed {
   }
 
   // The first shape is the usual one. Unless a quantized type is asked for, any float will do.
-  StoredTensor claim(const std::string& name, const std::vector<Shape>& shapes, DType type = DType::kF32) {
+  StoredTensor claim(const std::string& name, const std::vector<Shape>& shapes,
+                     DType type = DType::kF32) {
     auto found = tensors_.extract(name);
     if (found.empty()) {
-      fail("{}: tensor {:?} is missing. Use a file in diffusers' layout, with the config that was "
-           "saved beside it.",
-           origin_, name);
+      fail(
+          "{}: tensor {:?} is missing. Use a file in diffusers' layout, with the config that was "
+          "saved beside it.",
+          origin_, name);
     }
     const StoredTensor& tensor = found.mapped();
-    const bool dense = tensor.type == DType::kF32 || tensor.type == DType::kBf16 || tensor.type == DType::kF16;
+    const bool dense =
+        tensor.type == DType::kF32 || tensor.type == DType::kBf16 || tensor.type == DType::kF16;
     if (is_quantized(type) ? tensor.type != container_type(type) : !dense) {
-      fail("{}: tensor {:?} has type {}, which linocut cannot use there. Start from the dense model.",
-           tensor.origin, name, tensor.type_name);
+      fail(
+          "{}: tensor {:?} has type {}, which linocut cannot use there. Start from the dense "
+          "model.",
+          tensor.origin, name, tensor.type_name);
     }
     if (std::find(shapes.begin(), shapes.end(), tensor.shape) == shapes.end()) {
-      fail("{}: tensor {:?} has shape {}, and the config calls for {}. Take both from the same model.",
-           tensor.origin, name, tensor.shape, shapes[0]);
+      fail(
+          "{}: tensor {:?} has shape {}, and the config calls for {}. Take both from the same "
+          "model.",
+          tensor.origin, name, tensor.shape, shapes[0]);
     }
     return tensor;
   }
@@ -53,10 +60,11 @@ class Unclaimed {
   void require_all_known(const WeightList& list) const {
     for (const auto& [name, tensor] : tensors_) {
       if (list.ignores(name)) continue;
-      fail("{}: tensor {:?} is not part of the model that the config describes, and ignoring it "
-           "could give a wrong picture. Use the config that was saved with the file, or the "
-           "original model.",
-           tensor.origin, name);
+      fail(
+          "{}: tensor {:?} is not part of the model that the config describes, and ignoring it "
+          "could give a wrong picture. Use the config that was saved with the file, or the "
+          "original model.",
+          tensor.origin, name);
     }
   }
 
@@ -69,12 +77,14 @@ std::vector<Binding> bind_parts(const Weight& weight, DType type, Unclaimed& unc
   std::vector<Binding> bindings;
   int64_t first = 0;
   for (const auto& [name, shape] : weight.parts) {
-    Binding binding{name, weight.kind, unclaimed.claim(name, {container_shape(type, shape)}, type), {},
-                    weight.tensor, first};
+    Binding binding{
+        name, weight.kind,   unclaimed.claim(name, {container_shape(type, shape)}, type),
+        {},   weight.tensor, first};
     if (is_quantized(type)) {
       binding.values.type = type;
       binding.values.shape = shape;
-      binding.scales = unclaimed.claim(name + kScaleSuffix, {{shape[0], 1}, {shape[0]}, {}, {1}, {1, 1}});
+      binding.scales =
+          unclaimed.claim(name + kScaleSuffix, {{shape[0], 1}, {shape[0]}, {}, {1}, {1, 1}});
     }
     bindings.push_back(binding);
     first += shape[0];
@@ -88,16 +98,21 @@ void shape_layer(BoundLayer& bound, const std::optional<StoredTensor>& smoothing
   const int64_t inputs = layer.weight.cols;
   const SchemeForm form = form_of(bound.recipe.scheme, inputs);
   layer.weight = Tensor::shaped(form.weight, layer.weight.rows, inputs);
-  layer.input = {form.input, smoothing ? Tensor::shaped(DType::kF32, 1, inputs) : Tensor(), form.rotation};
+  layer.input = {form.input, smoothing ? Tensor::shaped(DType::kF32, 1, inputs) : Tensor(),
+                 form.rotation};
   if (!smoothing) return;
-  bound.bindings.push_back(
-      {bound.names[0] + kSmoothingSuffix, WeightKind::kVector, *smoothing, {}, &layer.input.smoothing});
+  bound.bindings.push_back({bound.names[0] + kSmoothingSuffix,
+                            WeightKind::kVector,
+                            *smoothing,
+                            {},
+                            &layer.input.smoothing});
 }
 
 BoundLayer bind_layer(const std::string& component, const Weight& weight, const TensorSet& set,
                       Unclaimed& unclaimed) {
   BoundLayer bound{.component = component, .layer = weight.layer};
-  for (const auto& part : weight.parts) bound.names.push_back(part.name.substr(0, part.name.rfind('.')));
+  for (const auto& part : weight.parts)
+    bound.names.push_back(part.name.substr(0, part.name.rfind('.')));
   const int64_t inputs = weight.tensor->cols;
   const std::string smoothing_name = bound.names[0] + kSmoothingSuffix;
   std::optional<StoredTensor> smoothing;
@@ -117,7 +132,10 @@ BoundLayer bind_layer(const std::string& component, const Weight& weight, const 
 }
 
 StoredTensor in_memory(const std::vector<float>& values) {
-  return {"the recipe", "F32", DType::kF32, {std::ssize(values)},
+  return {"the recipe",
+          "F32",
+          DType::kF32,
+          {std::ssize(values)},
           [values](int64_t offset, std::span<std::byte> to) {
             std::memcpy(to.data(), &values[offset / sizeof(float)], to.size());
           }};
@@ -149,7 +167,8 @@ BoundComponent bind(const std::string& component, const WeightList& list, const 
       bound.layers.push_back(bind_layer(component, weight, set, unclaimed));
       continue;
     }
-    for (const Binding& part : bind_parts(weight, DType::kF32, unclaimed)) bound.fixed.push_back(part);
+    for (const Binding& part : bind_parts(weight, DType::kF32, unclaimed))
+      bound.fixed.push_back(part);
     if (weight.table != nullptr) *weight.table = bound.fixed.back().values.for_random_access();
   }
   unclaimed.require_all_known(list);

@@ -11,9 +11,10 @@ namespace linocut {
 namespace {
 
 [[noreturn]] void fail_mismatch(const fs::path& path, std::string_view what) {
-  fail("{}: {} does not match the receipt. The file is damaged, edited, or belongs to another "
-       "checkpoint: download or make it again.",
-       path.string(), what);
+  fail(
+      "{}: {} does not match the receipt. The file is damaged, edited, or belongs to another "
+      "checkpoint: download or make it again.",
+      path.string(), what);
 }
 
 void read_through(const StoredTensor& tensor, const Observer& observer) {
@@ -21,7 +22,8 @@ void read_through(const StoredTensor& tensor, const Observer& observer) {
   std::vector<std::byte> rows(round_up(1 << 20, std::max<int64_t>(layout.row_bytes(), 1)));
   for (int64_t offset = 0; offset < layout.total_bytes(); offset += rows.size()) {
     observer.throw_if_cancelled();
-    tensor.read(offset, std::span(rows).first(std::min<int64_t>(rows.size(), layout.total_bytes() - offset)));
+    tensor.read(offset, std::span(rows).first(
+                            std::min<int64_t>(rows.size(), layout.total_bytes() - offset)));
   }
 }
 
@@ -57,7 +59,8 @@ TensorSet Checkpoint::read_shard(const std::string& name) const {
   if (shard.header_checksum != record.header_checksum) fail_mismatch(path, "its header");
   for (auto& [tensor, stored] : shard.tensors) {
     const auto checksum = record.tensor_checksums.find(tensor);
-    if (checksum == record.tensor_checksums.end()) fail_mismatch(path, fmt::format("tensor {:?}", tensor));
+    if (checksum == record.tensor_checksums.end())
+      fail_mismatch(path, fmt::format("tensor {:?}", tensor));
     stored = checked_while_read(stored, tensor, checksum->second);
   }
   return shard;
@@ -82,7 +85,8 @@ void Checkpoint::check_everything(Observer& observer) const {
   stream(names.size(), "verify", observer, [&](int64_t i) {
     // Tensors first, since their errors say more.
     if (names[i].ends_with(".safetensors")) {
-      for (const auto& [name, tensor] : read_shard(names[i]).tensors) read_through(tensor, observer);
+      for (const auto& [name, tensor] : read_shard(names[i]).tensors)
+        read_through(tensor, observer);
     }
     checked_file(names[i], observer);
   });

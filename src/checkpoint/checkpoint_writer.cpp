@@ -28,7 +28,8 @@ std::vector<SafetensorsWriter::Entry> entries_of(std::span<const Binding> bindin
     const Shape& shape = binding.values.shape;
     entries.push_back({binding.name, container_type(type), container_shape(type, shape)});
     if (!is_quantized(type)) continue;
-    entries.push_back({binding.name + kScaleSuffix, DType::kF32, type == DType::kFp4 ? Shape() : Shape{shape[0], 1}});
+    entries.push_back({binding.name + kScaleSuffix, DType::kF32,
+                       type == DType::kFp4 ? Shape() : Shape{shape[0], 1}});
   }
   return entries;
 }
@@ -41,18 +42,23 @@ fs::path CheckpointWriter::check_target(const fs::path& output, bool replace) {
   fs::path target = (fs::weakly_canonical(fs::absolute(output)) / "").parent_path();
   if (!fs::exists(target) || (fs::is_directory(target) && fs::is_empty(target))) return target;
   if (!fs::exists(target / kReceiptName)) {
-    fail("{}: exists and is not a linocut checkpoint, so even --force leaves it alone. Name a new "
-         "or empty folder.",
-         target.string());
+    fail(
+        "{}: exists and is not a linocut checkpoint, so even --force leaves it alone. Name a new "
+        "or empty folder.",
+        target.string());
   }
   if (!replace) {
-    fail("{}: is already a checkpoint. Name another folder, or add --force to replace it.", target.string());
+    fail("{}: is already a checkpoint. Name another folder, or add --force to replace it.",
+         target.string());
   }
   return target;
 }
 
 CheckpointWriter::CheckpointWriter(const fs::path& output, bool replace, Observer& observer)
-    : target_(check_target(output, replace)), replace_(replace), observer_(observer), staged_(target_) {
+    : target_(check_target(output, replace)),
+      replace_(replace),
+      observer_(observer),
+      staged_(target_) {
   staged_.make_folder();
 }
 
@@ -71,10 +77,11 @@ void CheckpointWriter::write_text(const std::string& name, std::string_view text
 // Hashing and flushing a file overlap the writing of the next.
 void CheckpointWriter::seal(const std::string& name, std::function<void()> sync) {
   sealing_.push_back(std::async(std::launch::async, std::move(sync)));
-  sealing_.push_back(std::async(std::launch::async, [this, path = staged_.path() / name, &record = written_.files[name]] {
-    record.bytes = fs::file_size(path);
-    record.sha256 = sha256_of(path, observer_);
-  }));
+  sealing_.push_back(std::async(
+      std::launch::async, [this, path = staged_.path() / name, &record = written_.files[name]] {
+        record.bytes = fs::file_size(path);
+        record.sha256 = sha256_of(path, observer_);
+      }));
 }
 
 void CheckpointWriter::copy(const std::string& name, const fs::path& from) {
@@ -91,7 +98,8 @@ void CheckpointWriter::write_shard(const std::string& name, std::span<const Bind
   std::map<std::string, std::unique_ptr<Sum>> sums;
   for (const auto& entry : entries) sums[entry.name].reset(new Sum{{entry.shape, entry.type}});
   const auto file = std::make_shared<SafetensorsWriter>(
-      create(name), entries, Metadata{{"format", "pt"}, {kVersionKey, std::to_string(kFormatVersion)}});
+      create(name), entries,
+      Metadata{{"format", "pt"}, {kVersionKey, std::to_string(kFormatVersion)}});
   const auto put = [&](const std::string& tensor, int64_t offset, const void* data, size_t size) {
     const std::span bytes(static_cast<const std::byte*>(data), size);
     sums.at(tensor)->value += sums.at(tensor)->layout.of(offset, bytes);
@@ -124,13 +132,15 @@ void CheckpointWriter::write(const BoundComponent& component) {
       bytes += packed_bytes(written_type(rest[count]), rest[count].values.elements());
     }
     // Not diffusers' name, because diffusers would load the codes and drop their scales.
-    write_shard(fmt::format("{}/linocut-{:02}.safetensors", component.name, ++shard), rest.first(count));
+    write_shard(fmt::format("{}/linocut-{:02}.safetensors", component.name, ++shard),
+                rest.first(count));
     rest = rest.subspan(count);
   }
   written_.weight_bytes += resident_bytes(bindings);
   Receipt::ComponentRecord& record = written_.components[component.name];
   record.quantized_layers = component.quantized_layers();
-  for (const BoundLayer& layer : component.layers) record.layers.emplace_back(layer.names[0], layer.recipe);
+  for (const BoundLayer& layer : component.layers)
+    record.layers.emplace_back(layer.names[0], layer.recipe);
 }
 
 void CheckpointWriter::commit(Receipt receipt) {

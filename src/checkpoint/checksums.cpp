@@ -27,7 +27,8 @@ uint64_t RowChecksum::of(int64_t offset, std::span<const std::byte> bytes) const
   return sum;
 }
 
-StoredTensor checked_while_read(StoredTensor tensor, const std::string& name, const std::string& expected) {
+StoredTensor checked_while_read(StoredTensor tensor, const std::string& name,
+                                const std::string& expected) {
   struct Pass {
     std::mutex mutex;
     int64_t bytes = 0;
@@ -43,19 +44,24 @@ StoredTensor checked_while_read(StoredTensor tensor, const std::string& name, co
     pass->sum += share;
     pass->bytes = (pass->bytes + to.size()) % checksum.total_bytes();
     if (pass->bytes != 0 || to_hex(std::exchange(pass->sum, 0)) == expected) return;
-    fail("{}: tensor {:?} does not match its checksum in the receipt. The file is damaged, or belongs "
-         "to another checkpoint: download or make it again.",
-         origin, name);
+    fail(
+        "{}: tensor {:?} does not match its checksum in the receipt. The file is damaged, or "
+        "belongs "
+        "to another checkpoint: download or make it again.",
+        origin, name);
   };
   return tensor;
 }
 
 std::string to_hex(uint64_t value) { return fmt::format("{:016x}", value); }
 
-std::string xxh3_of(std::string_view bytes) { return to_hex(XXH3_64bits(bytes.data(), bytes.size())); }
+std::string xxh3_of(std::string_view bytes) {
+  return to_hex(XXH3_64bits(bytes.data(), bytes.size()));
+}
 
 std::string sha256_of(const fs::path& path, const Observer& observer) {
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash(EVP_MD_CTX_new(),
+                                                                     EVP_MD_CTX_free);
   if (EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) != 1) {
     fail("OpenSSL cannot compute SHA-256. Check its configuration.");
   }

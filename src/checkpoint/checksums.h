@@ -23,7 +23,8 @@ class RowChecksum {
 };
 
 // The read that completes a pass over the tensor fails unless the checksum is the expected one.
-StoredTensor checked_while_read(StoredTensor tensor, const std::string& name, const std::string& expected);
+StoredTensor checked_while_read(StoredTensor tensor, const std::string& name,
+                                const std::string& expected);
 
 std::string to_hex(uint64_t value);
 std::string xxh3_of(std::string_view bytes);

@@ -72,14 +72,17 @@ int64_t resident_bytes(std::span<const Binding> bindings) {
   return bytes;
 }
 
-void upload_weights(std::span<const Binding> bindings, Backend& backend, std::string_view stage, Observer& observer) {
+void upload_weights(std::span<const Binding> bindings, Backend& backend, std::string_view stage,
+                    Observer& observer) {
   const std::vector<Piece> pieces = cut_into_pieces(bindings);
   stream(pieces.size(), stage, observer, [&](int64_t i) { load_piece(pieces[i], backend); });
 }
 
-std::shared_ptr<std::byte> load_weights(std::vector<Binding> bindings, Backend& backend, std::string_view stage, Observer& observer) {
+std::shared_ptr<std::byte> load_weights(std::vector<Binding> bindings, Backend& backend,
+                                        std::string_view stage, Observer& observer) {
   find_fp4_scales(bindings, stage, observer);
-  std::shared_ptr<std::byte> memory = backend.allocate(std::max<int64_t>(resident_bytes(bindings), 1));
+  std::shared_ptr<std::byte> memory =
+      backend.allocate(std::max<int64_t>(resident_bytes(bindings), 1));
   std::byte* next = memory.get();
   for (const Binding& binding : bindings) {
     if (!starts_weight(binding)) continue;

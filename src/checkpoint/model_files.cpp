@@ -9,9 +9,10 @@ namespace {
 constexpr const char* kIndexName = "model_index.json";
 
 [[noreturn]] void fail_without_receipt(const fs::path& path) {
-  fail("{}: is part of a linocut checkpoint whose receipt, {}, is missing. The checkpoint is "
-       "unfinished or incomplete: download or make it again.",
-       path.string(), kReceiptName);
+  fail(
+      "{}: is part of a linocut checkpoint whose receipt, {}, is missing. The checkpoint is "
+      "unfinished or incomplete: download or make it again.",
+      path.string(), kReceiptName);
 }
 
 // A safetensors file, or an index of them.
@@ -36,20 +37,26 @@ std::shared_ptr<const Checkpoint> checkpoint_at(const Location& folder) {
 }  // namespace
 
 ModelFiles::ModelFiles(const ModelSource& source, Observer& observer)
-    : observer_(observer), root_(Location::resolve(source.model, observer)), checkpoint_(checkpoint_at(root_)) {
+    : observer_(observer),
+      root_(Location::resolve(source.model, observer)),
+      checkpoint_(checkpoint_at(root_)) {
   if (!(root_ / kIndexName).is_file()) {
-    fail("{}: has no {}, so it is not a model. Name the folder that holds transformer/ and vae/. "
-         "A single component goes in --transformer, --text-encoder or --vae.",
-         source.model, kIndexName);
+    fail(
+        "{}: has no {}, so it is not a model. Name the folder that holds transformer/ and vae/. "
+        "A single component goes in --transformer, --text-encoder or --vae.",
+        source.model, kIndexName);
   }
   for (const auto& [component, text] : source.replacements) {
     const Location given = Location::resolve(text, observer);
     Place& place = replaced_[component];
     if (given.is_file()) place.file = given;
     // A whole model stands for its component of that name.
-    place.folder = place.file ? given.parent() : (given / kIndexName).is_file() ? given / component : given;
+    place.folder = place.file                       ? given.parent()
+                   : (given / kIndexName).is_file() ? given / component
+                                                    : given;
     place.checkpoint = checkpoint_at(place.folder.parent());
-    if (place.checkpoint && place.checkpoint->files_in(place.name()).empty()) place.checkpoint.reset();
+    if (place.checkpoint && place.checkpoint->files_in(place.name()).empty())
+      place.checkpoint.reset();
   }
 }
 
@@ -63,7 +70,8 @@ fs::path ModelFiles::small_file(const Place& place, const std::string& name) con
 }
 
 fs::path ModelFiles::index_path() const {
-  return checkpoint_ ? checkpoint_->checked_file(kIndexName, observer_) : (root_ / kIndexName).fetch();
+  return checkpoint_ ? checkpoint_->checked_file(kIndexName, observer_)
+                     : (root_ / kIndexName).fetch();
 }
 
 fs::path ModelFiles::config_path(const std::string& component) const {
@@ -95,9 +103,11 @@ std::vector<fs::path> ModelFiles::tokenizer_files() const {
   if (place.file) return {small_file(place, place.file->path().filename().string())};
   const bool whole = (place.folder / "tokenizer.json").is_file();
   std::vector<fs::path> files;
-  for (const std::string name : whole ? std::vector{"tokenizer.json", "tokenizer_config.json"}
-                                      : std::vector{"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json"}) {
-    const bool recorded = place.checkpoint && place.checkpoint->receipt().files.contains(place.name() + "/" + name);
+  for (const std::string name :
+       whole ? std::vector{"tokenizer.json", "tokenizer_config.json"}
+             : std::vector{"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json"}) {
+    const bool recorded =
+        place.checkpoint && place.checkpoint->receipt().files.contains(place.name() + "/" + name);
     if (recorded || (place.folder / name).is_file()) files.push_back(small_file(place, name));
   }
   return files;

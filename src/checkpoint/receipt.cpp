@@ -14,7 +14,8 @@ constexpr std::string_view kChecksumField = R"("receipt_checksum": ")";
 constexpr size_t kDigits = 16;
 
 [[noreturn]] void fail_damaged(const fs::path& path, std::string_view cause) {
-  fail("{}: the receipt is damaged: {}. Download or make the checkpoint again.", path.string(), cause);
+  fail("{}: the receipt is damaged: {}. Download or make the checkpoint again.", path.string(),
+       cause);
 }
 
 std::string with_checksum(std::string text) {
@@ -26,13 +27,17 @@ std::string with_checksum(std::string text) {
 }
 
 bool stays_inside(const fs::path& name) {
-  return name.is_relative() && std::none_of(name.begin(), name.end(), [](const fs::path& part) { return part == ".."; });
+  return name.is_relative() &&
+         std::none_of(name.begin(), name.end(), [](const fs::path& part) { return part == ".."; });
 }
 
 Receipt parse(const Json& json, const fs::path& path) {
-  Receipt receipt{json.at("format_version"),          json.at("scheme"),
-                  json.at("variant"),                 json.at("source").at("model"),
-                  json.at("source").at("revision"),   json.at("needs").at("weight_bytes")};
+  Receipt receipt{json.at("format_version"),
+                  json.at("scheme"),
+                  json.at("variant"),
+                  json.at("source").at("model"),
+                  json.at("source").at("revision"),
+                  json.at("needs").at("weight_bytes")};
   for (const auto& [name, component] : json.at("components").items()) {
     Receipt::ComponentRecord& record = receipt.components[name];
     record.quantized_layers = component.at("quantized_layers");
@@ -76,15 +81,18 @@ std::string to_json(const Receipt& receipt) {
               {"scheme", receipt.scheme},
               {"variant", receipt.variant},
               {"source", {{"model", receipt.source_model}, {"revision", receipt.source_revision}}},
-              {"needs", {{"device", "a CPU, or a CUDA card of compute capability 9.0"},
-                         {"weight_bytes", receipt.weight_bytes}}}};
+              {"needs",
+               {{"device", "a CPU, or a CUDA card of compute capability 9.0"},
+                {"weight_bytes", receipt.weight_bytes}}}};
   for (const auto& [name, component] : receipt.components) {
     Fields layers = Fields::array();
     for (const auto& [layer, recipe] : component.layers) {
-      layers.push_back({{"name", layer}, {"scheme", name_of(recipe.scheme)},
+      layers.push_back({{"name", layer},
+                        {"scheme", name_of(recipe.scheme)},
                         {"error", recipe.error ? Fields(*recipe.error) : Fields()}});
     }
-    json["components"][name] = {{"quantized_layers", component.quantized_layers}, {"layers", layers}};
+    json["components"][name] = {{"quantized_layers", component.quantized_layers},
+                                {"layers", layers}};
   }
   for (const auto& [name, file] : receipt.files) {
     Fields& fields = json["files"][name] = {{"bytes", file.bytes}, {"sha256", file.sha256}};

@@ -64,7 +64,8 @@ std::string read_header(const File& file) {
         "download it again.",
         file.path().string());
   }
-  if (static_cast<int64_t>(8 + length) > file.size()) fail_damaged(file.path(), "the file is truncated in its header");
+  if (static_cast<int64_t>(8 + length) > file.size())
+    fail_damaged(file.path(), "the file is truncated in its header");
   std::string text(length, '\0');
   file.read(8, std::as_writable_bytes(std::span(text)));
   return text;

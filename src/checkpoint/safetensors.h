@@ -22,8 +22,7 @@ class SafetensorsWriter {
     Shape shape;
   };
 
-  SafetensorsWriter(File file, std::vector<Entry> entries,
-                    const Metadata& metadata);
+  SafetensorsWriter(File file, std::vector<Entry> entries, const Metadata& metadata);
 
   void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes) const;
   const std::string& header_checksum() const { return header_checksum_; }

@@ -45,7 +45,8 @@ void read_scales(const StoredTensor& scales, int64_t first, std::span<float> to)
 
 std::vector<Piece> cut_into_pieces(std::span<const Binding> bindings) {
   int64_t total = 0;
-  for (const Binding& binding : bindings) total += whole(binding).rows * loaded_row_bytes(whole(binding));
+  for (const Binding& binding : bindings)
+    total += whole(binding).rows * loaded_row_bytes(whole(binding));
   const int64_t piece_bytes = std::clamp(total / kLeastPieces, kSmallestPiece, kLargestPiece);
   std::vector<Piece> pieces;
   for (const Binding& binding : bindings) {
@@ -118,10 +119,12 @@ void read_piece(const Piece& piece, const Tensor& to) {
     for_each_row(piece, [&](int64_t row, const float* values) { store_row(values, to, row); });
   }
   if (binding.scales) read_scales(*binding.scales, piece.first, scales);
-  if (!std::all_of(scales.begin(), scales.end(), [](float scale) { return std::isfinite(scale); })) {
-    fail("{}: tensor {:?} holds values that are not finite. The file is damaged: download or make "
-         "it again.",
-         binding.values.origin, binding.name);
+  if (!std::all_of(scales.begin(), scales.end(),
+                   [](float scale) { return std::isfinite(scale); })) {
+    fail(
+        "{}: tensor {:?} holds values that are not finite. The file is damaged: download or make "
+        "it again.",
+        binding.values.origin, binding.name);
   }
 }
 

@@ -28,7 +28,8 @@ void WeightList::matrix(Tensor& to, const Names& layers, const Shape& outputs, i
   add(WeightKind::kMatrix, parts, to, Tensor::shaped(DType::kBf16, total(outputs), inputs));
 }
 
-void WeightList::large_linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs) {
+void WeightList::large_linear(Layer& to, const Names& layers, const Shape& outputs,
+                              int64_t inputs) {
   matrix(to.weight, layers, outputs, inputs);
   weights_.back().layer = &to;
 }

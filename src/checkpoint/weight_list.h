@@ -9,9 +9,9 @@
 namespace linocut {
 
 enum class WeightKind : uint8_t {
-  kVector,       // FP32; parts lie side by side
-  kMatrix,       // BF16, or quantized if it is a large layer's; parts are stacked
-  kFilter,       // as op::Convolution takes it
+  kVector,  // FP32; parts lie side by side
+  kMatrix,  // BF16, or quantized if it is a large layer's; parts are stacked
+  kFilter,  // as op::Convolution takes it
   kUpsamplingFilter,
   kHostTable,  // stays in its file, and is read a row at a time
 };
@@ -26,7 +26,7 @@ struct Weight {
   WeightKind kind;
   std::vector<Part> parts;
   Tensor* tensor = nullptr;
-  Layer* layer = nullptr;  // if it may be quantized
+  Layer* layer = nullptr;         // if it may be quantized
   StoredTensor* table = nullptr;  // for kHostTable
 };
 

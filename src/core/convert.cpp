@@ -20,7 +20,8 @@ inline float largest_of(const float* values, int64_t count) {
   return float_of(largest);
 }
 
-LINOCUT_VECTORIZED float quantize(DType type, const float* __restrict from, int64_t count, uint8_t* to) {
+LINOCUT_VECTORIZED float quantize(DType type, const float* __restrict from, int64_t count,
+                                  uint8_t* to) {
   const float scale = scale_for(largest_of(from, count), type == DType::kFp8 ? kFp8Max : kInt8Max);
   const float inverse = 1 / scale;
   if (type == DType::kFp8) {
@@ -33,7 +34,8 @@ LINOCUT_VECTORIZED float quantize(DType type, const float* __restrict from, int6
 
 LINOCUT_VECTORIZED void quantize_fp4(const float* __restrict from, int64_t count, float scale,
                                      uint8_t* __restrict to) {
-  constexpr int64_t kRun = 32 * kFp4Block;  // in runs, so that each loop is long enough to vectorize
+  constexpr int64_t kRun =
+      32 * kFp4Block;  // in runs, so that each loop is long enough to vectorize
   uint8_t* __restrict block_scales = to + count / 2;
   for (int64_t first = 0; first < count; first += kRun) {
     const int64_t blocks = std::min(kRun, count - first) / kFp4Block;
@@ -42,11 +44,13 @@ LINOCUT_VECTORIZED void quantize_fp4(const float* __restrict from, int64_t count
     float scaled[kRun];
     for (int64_t i = 0; i < blocks; ++i) factors[i] = largest_of(values + i * kFp4Block, kFp4Block);
     for (int64_t i = 0; i < blocks; ++i) {
-      const uint8_t code = block_scales[first / kFp4Block + i] = to_fp8(factors[i] / kFp4Max / scale);
+      const uint8_t code = block_scales[first / kFp4Block + i] =
+          to_fp8(factors[i] / kFp4Max / scale);
       factors[i] = float_of(select_bits(code == 0, 0, bits_of(1 / (scale * from_fp8(code)))));
     }
     for (int64_t i = 0; i < blocks; ++i) {
-      for (int j = 0; j < kFp4Block; ++j) scaled[i * kFp4Block + j] = values[i * kFp4Block + j] * factors[i];
+      for (int j = 0; j < kFp4Block; ++j)
+        scaled[i * kFp4Block + j] = values[i * kFp4Block + j] * factors[i];
     }
     for (int64_t i = 0; i < blocks * kFp4Block / 2; ++i) {
       to[first / 2 + i] = to_fp4(scaled[2 * i]) | to_fp4(scaled[2 * i + 1]) << 4;

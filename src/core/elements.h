@@ -65,7 +65,8 @@ LINOCUT_SHARED uint8_t to_fp8(float value) {
   return select_bits(magnitude > 0x7F800000, 0x7F, finite | (bits_of(value) >> 31) << 7);
 }
 
-// The value must be in range. Floats near 2^23 are whole numbers, so the addition does the rounding.
+// The value must be in range. Floats near 2^23 are whole numbers, so the addition does the
+// rounding.
 LINOCUT_SHARED uint8_t to_int8(float value) { return bits_of(value + 0x1.8p23F); }
 
 // E2M1: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, with the sign in bit 3.

@@ -117,7 +117,8 @@ void StagedPath::make_folder() {
   lock_ = lock_folder(staged_);
   for (const auto& entry : fs::directory_iterator(staged_.parent_path(), error)) {
     const fs::path& path = entry.path();
-    const bool staged = path.filename().string().starts_with(".linocut-") && path.extension() == ".partial";
+    const bool staged =
+        path.filename().string().starts_with(".linocut-") && path.extension() == ".partial";
     // An empty one may be about to be locked.
     const int abandoned = staged && !fs::is_empty(path, error) ? lock_folder(path) : -1;
     if (abandoned < 0) continue;

@@ -55,8 +55,10 @@ Json in_own_process(const std::function<Json()>& work, const Observer& observer)
   waitpid(child, &status, 0);
   observer.throw_if_cancelled();
   if (status != 0) {
-    fail("a measuring process was stopped ({}). It may have run out of memory: choose a smaller size.",
-         WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it could not answer");
+    fail(
+        "a measuring process was stopped ({}). It may have run out of memory: choose a smaller "
+        "size.",
+        WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it could not answer");
   }
   Json answer = Json::from_cbor(bytes);
   if (answer.contains("error")) throw Error(answer["error"].get<std::string>());

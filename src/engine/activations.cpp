@@ -32,7 +32,8 @@ class Watcher final : public LayerHooks {
     if (context.is_rehearsal()) return;
 
     Activations& activations = found->second;
-    Tensor spaced = input.slice_rows(activations.random() % (stride + input.rows % stride), sample.rows);
+    Tensor spaced =
+        input.slice_rows(activations.random() % (stride + input.rows % stride), sample.rows);
     spaced.row_bytes *= stride;
     context.run(op::Map{.x = spaced, .out = sample});
     context.download(sample, [&](const Tensor& host) {
@@ -82,8 +83,10 @@ class OverallProgress final : public Observer {
     if (done > 0) ++steps_done_;
     const double minutes = watch_.seconds() * jobs_ * steps / 60;
     if (steps_done_ == 1 && done == 1 && minutes > 2) {
-      outer_.notice(fmt::format("calibration will take about {:.0f} minutes. A smaller "
-                                "--calibration-size, or --scheme fp8, is quicker.", minutes));
+      outer_.notice(
+          fmt::format("calibration will take about {:.0f} minutes. A smaller "
+                      "--calibration-size, or --scheme fp8, is quicker.",
+                      minutes));
     }
     outer_.progress("calibrate", steps_done_, jobs_ * steps);
   }
@@ -97,7 +100,8 @@ class OverallProgress final : public Observer {
 };
 
 // Everything but the VAE, less the large layers that do not fit in `room`. Those stay streamed.
-std::vector<Binding> choose_residents(const OpenModel& model, int64_t room, int64_t working, Watcher& watcher) {
+std::vector<Binding> choose_residents(const OpenModel& model, int64_t room, int64_t working,
+                                      Watcher& watcher) {
   std::vector<Binding> residents;
   for (const BoundComponent& component : model.components()) {
     if (component.name == "vae") continue;
@@ -105,9 +109,10 @@ std::vector<Binding> choose_residents(const OpenModel& model, int64_t room, int6
   }
   int64_t needed = resident_bytes(residents) + working;
   if (needed > room) {
-    fail("too little memory: calibration needs at least {:.3f} GB, and has {:.3f} GB. Choose a "
-         "smaller --calibration-size, another device, or --scheme fp8.",
-         needed / 1e9, room / 1e9);
+    fail(
+        "too little memory: calibration needs at least {:.3f} GB, and has {:.3f} GB. Choose a "
+        "smaller --calibration-size, another device, or --scheme fp8.",
+        needed / 1e9, room / 1e9);
   }
   for (const BoundLayer* layer : model.layers()) {
     if ((needed += resident_bytes(layer->bindings)) > room) break;
@@ -124,7 +129,8 @@ std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
                                                         const CalibrationRun& run, Backend& backend,
                                                         Observer& observer) {
   Watcher watcher(backend, observer);
-  for (const BoundLayer* layer : watched) watcher.seen[layer->layer].squares.resize(layer->layer->weight.cols);
+  for (const BoundLayer* layer : watched)
+    watcher.seen[layer->layer].squares.resize(layer->layer->weight.cols);
   for (const BoundLayer* layer : model.layers()) {
     if (layer->recipe.scheme != Scheme::kNone) fail_as_quantized(*layer);
     watcher.streamed[layer->layer] = layer;
@@ -138,11 +144,13 @@ std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
     return most;
   };
 
-  const int64_t room = std::min(backend.free_bytes() - kSpareBytes, run.memory_limit.value_or(INT64_MAX));
+  const int64_t room =
+      std::min(backend.free_bytes() - kSpareBytes, run.memory_limit.value_or(INT64_MAX));
   std::vector<Binding> residents = choose_residents(model, room, most_working_bytes(), watcher);
   if (!watcher.streamed.empty()) {
-    observer.notice(fmt::format("the dense model does not fit, so {} of its {} large layers are streamed.",
-                                watcher.streamed.size(), model.layers().size()));
+    observer.notice(
+        fmt::format("the dense model does not fit, so {} of its {} large layers are streamed.",
+                    watcher.streamed.size(), model.layers().size()));
   }
   const auto weights = load_weights(std::move(residents), backend, "load dense", observer);
 

@@ -50,11 +50,14 @@ void Engine::compute(const Work& work, std::string_view what) {
   const int64_t working = working_bytes(work);
   if (weights_.empty() || working > workspace_->bytes()) {
     const int64_t weights = model_.weight_bytes();
-    const int64_t available = backend().free_bytes() + workspace_->bytes() + (weights_.empty() ? 0 : weights);
+    const int64_t available =
+        backend().free_bytes() + workspace_->bytes() + (weights_.empty() ? 0 : weights);
     if (weights + working + kSpareBytes > available) {
-      fail("too little memory on {}: the weights need {:.2f} GB and {} {:.2f} GB more, but {:.2f} GB "
-           "are free. Choose a smaller size, quantize the model, or close other programs.",
-           usage_.device, weights / 1e9, what, (working + kSpareBytes) / 1e9, available / 1e9);
+      fail(
+          "too little memory on {}: the weights need {:.2f} GB and {} {:.2f} GB more, but {:.2f} "
+          "GB "
+          "are free. Choose a smaller size, quantize the model, or close other programs.",
+          usage_.device, weights / 1e9, what, (working + kSpareBytes) / 1e9, available / 1e9);
     }
   }
   if (weights_.empty()) load();

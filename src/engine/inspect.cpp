@@ -18,7 +18,7 @@ ModelInfo inspect_file(const fs::path& path) {
 }  // namespace
 
 ModelInfo inspect(const fs::path& path) {
-  if (!fs::is_directory(path)) return inspect_file(path);
+  if (!fs::is_directory(path) && path != "demo") return inspect_file(path);
   Observer silent;
   OpenModel open({path.string()}, silent);
   open.tokenizer();
@@ -28,7 +28,8 @@ ModelInfo inspect(const fs::path& path) {
   Job longest{{info.side, info.side, variant.steps, variant.cfg}};
   longest.prompts.resize(longest.settings.guided() ? 2 : 1,
                          std::vector<int32_t>(open.model().limits().tokens));
-  info.working_bytes = working_bytes([&](Context& context) { render(context, open.model(), longest); });
+  info.working_bytes =
+      working_bytes([&](Context& context) { render(context, open.model(), longest); });
   return info;
 }
 

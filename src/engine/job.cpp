@@ -29,7 +29,8 @@ std::vector<int32_t> tokenize(OpenModel& model, const std::string& prompt, Obser
   std::vector<int32_t> tokens = model.tokenizer().encode(model.model().apply_template(prompt));
   const size_t most = model.model().limits().tokens;
   if (tokens.size() > most) {
-    observer.notice(fmt::format("a prompt of {} tokens was cut to its first {}.", tokens.size(), most));
+    observer.notice(
+        fmt::format("a prompt of {} tokens was cut to its first {}.", tokens.size(), most));
     tokens.resize(most);
   }
   return tokens;
@@ -46,9 +47,9 @@ Settings settle(const OpenModel& model, const Request& request) {
         "and --cfg.",
         model.files().root().path().string(), family.name, variant_names({&family, 1}));
   }
-  const Settings settings{request.width.value_or(model.side()), request.height.value_or(model.side()),
-                          request.steps ? *request.steps : variant->steps,
-                          request.cfg ? *request.cfg : variant->cfg};
+  const Settings settings{
+      request.width.value_or(model.side()), request.height.value_or(model.side()),
+      request.steps ? *request.steps : variant->steps, request.cfg ? *request.cfg : variant->cfg};
   const Limits limits = model.model().limits();
   check_side("width", settings.width, limits.side_multiple, limits.largest.width);
   check_side("height", settings.height, limits.side_multiple, limits.largest.height);
@@ -63,7 +64,10 @@ Settings settle(const OpenModel& model, const Request& request) {
 }
 
 Job make_job(OpenModel& model, const Request& request, Observer& observer) {
-  Job job{settle(model, request), {tokenize(model, request.prompt, observer)}, request.seed, request.rng};
+  Job job{settle(model, request),
+          {tokenize(model, request.prompt, observer)},
+          request.seed,
+          request.rng};
   if (job.settings.guided()) {
     job.prompts.push_back(tokenize(model, request.negative_prompt, observer));
   } else if (!request.negative_prompt.empty()) {

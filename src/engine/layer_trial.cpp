@@ -7,6 +7,7 @@
 #include "checkpoint/streaming.h"
 #include "core/convert.h"
 #include "core/distance.h"
+#include "core/parallel.h"
 #include "models/layers.h"
 
 namespace linocut {
@@ -37,12 +38,49 @@ std::vector<double> relative_sizes(std::vector<double> squares, double floor) {
   return squares;
 }
 
+struct Rows {
+  int64_t count, cols, stride;
+};
+
+// A few huge output channels would otherwise be all that is measured, so none counts for more than
+// four times the median one.
+std::vector<float> channel_weights(const float* exact, Rows rows) {
+  std::vector<double> squares(rows.cols);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const float* values = exact + row * rows.stride;
+    for (int64_t col = 0; col < rows.cols; ++col) squares[col] += double{values[col]} * values[col];
+  }
+  std::vector<float> weights;
+  for (const double size : relative_sizes(squares, 4)) weights.push_back(1 / size);
+  return weights;
+}
+
+double error_of(const float* found, const float* exact, Rows rows) {
+  const std::vector<float> weights = channel_weights(exact, rows);
+  std::vector<float> a(rows.cols);
+  std::vector<float> b(rows.cols);
+  double mean = 0;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    std::transform(weights.begin(), weights.end(), found + row * rows.stride, a.begin(),
+                   std::multiplies<>());
+    std::transform(weights.begin(), weights.end(), exact + row * rows.stride, b.begin(),
+                   std::multiplies<>());
+    mean += squared_error_share(a, b) / rows.count;
+  }
+  // An output that is not finite is wholly wrong.
+  return std::isfinite(mean) ? std::sqrt(mean) : 1;
+}
+
 }  // namespace
 
 LayerTrial::LayerTrial(const BoundLayer& dense, const Activations& activations, Backend& backend,
                        Workspace& workspace, Observer& observer)
-    : dense_(dense), activations_(activations), backend_(backend), workspace_(workspace),
-      observer_(observer), dense_output_(output_under({})) {}
+    : dense_(dense),
+      activations_(activations),
+      backend_(backend),
+      workspace_(workspace),
+      observer_(observer),
+      dense_output_(output_under({})) {}
 
 // After rotation, a product's error goes with the lengths of its two operands' rows. These factors
 // make the product of those lengths least.
@@ -56,13 +94,14 @@ std::vector<float> LayerTrial::smoothing() const {
 
 std::vector<float> LayerTrial::output_under(const LayerRecipe& recipe) const {
   Layer layer;
-  const auto weights = load_weights(with_recipe(dense_, recipe, layer).bindings, backend_, "", observer_);
+  const auto weights =
+      load_weights(with_recipe(dense_, recipe, layer).bindings, backend_, "", observer_);
   const auto& rows = activations_.held_out;
   std::vector<float> output(rows.size() * layer.weight.rows);
   const Work work = [&](Context& context) {
-    Buffer x = context.upload(DType::kBf16, rows.size(), layer.weight.cols, [&](int64_t row, auto to) {
-      widen(DType::kBf16, rows[row].data(), to.size(), to.data());
-    });
+    Buffer x = context.upload(
+        DType::kBf16, rows.size(), layer.weight.cols,
+        [&](int64_t row, auto to) { widen(DType::kBf16, rows[row].data(), to.size(), to.data()); });
     context.download(project(context, std::move(x), layer, DType::kF32), [&](const Tensor& host) {
       for (int64_t row = 0; row < host.rows; ++row) {
         std::copy_n(host.row<float>(row), host.cols, &output[row * host.cols]);
@@ -75,19 +114,14 @@ std::vector<float> LayerTrial::output_under(const LayerRecipe& recipe) const {
 
 LayerRecipe LayerTrial::measured(LayerRecipe recipe) const {
   const std::vector<float> output = output_under(recipe);
-  const int64_t rows = activations_.held_out.size();
-  double worst = 0;
-  for (const Binding& part : dense_.bindings) {
-    const size_t count = part.values.shape[0];
-    double mean = 0;
-    for (int64_t row = 0; row < rows; ++row) {
-      const int64_t at = row * dense_.layer->weight.rows + part.first;
-      mean += squared_error_share({&output[at], count}, {&dense_output_[at], count}) / rows;
-    }
-    // An output that is not finite is wholly wrong.
-    worst = std::max(worst, std::isfinite(mean) ? std::sqrt(mean) : 1);
-  }
-  recipe.error = worst;
+  const int64_t width = dense_.layer->weight.rows;
+  std::vector<double> errors(dense_.bindings.size());
+  parallel_for(errors.size(), worker_count(), [&](int64_t i, int) {
+    const Binding& part = dense_.bindings[i];
+    const Rows rows{std::ssize(activations_.held_out), part.values.shape[0], width};
+    errors[i] = error_of(&output[part.first], &dense_output_[part.first], rows);
+  });
+  recipe.error = *std::max_element(errors.begin(), errors.end());
   return recipe;
 }
 

@@ -12,6 +12,7 @@ namespace linocut {
 namespace {
 
 const Variant* find_variant(const Family& family, const std::string& name) {
+  if (name.empty()) return nullptr;
   for (const Variant& variant : family.variants) {
     if (variant.name == name || variant.repository == name) return &variant;
   }
@@ -73,8 +74,8 @@ OpenModel::OpenModel(const ModelSource& source, Observer& observer) {
     family_ = &family_of(index);
     model_ =
         family_->create([&](const std::string& name) { return Config(files.config_path(name)); });
-    clues = {files.root().repository(), files.receipt() != nullptr ? files.receipt()->variant : "", index.text("_linocut_variant"),
-             model_->likely_variant()};
+    clues = {files.root().repository(), files.receipt() != nullptr ? files.receipt()->variant : "",
+             index.text("_linocut_variant"), model_->likely_variant()};
   }
   variant_ = find_variant(*family_, source.variant);
   if (variant_ == nullptr && !source.variant.empty()) {
@@ -82,7 +83,7 @@ OpenModel::OpenModel(const ModelSource& source, Observer& observer) {
          variant_names({family_, 1}));
   }
   for (const std::string& clue : clues) {
-    if (variant_ == nullptr && !clue.empty()) variant_ = find_variant(*family_, clue);
+    if (variant_ == nullptr) variant_ = find_variant(*family_, clue);
   }
 }
 
@@ -100,7 +101,8 @@ const Tokenizer& OpenModel::tokenizer() {
 void OpenModel::bind() {
   std::vector<BoundComponent> bound;
   for (const auto& [name, weights] : model_->components()) {
-    bound.push_back(linocut::bind(name, weights, files_ ? files_->tensors(name) : synthetic_tensors(weights)));
+    bound.push_back(
+        linocut::bind(name, weights, files_ ? files_->tensors(name) : synthetic_tensors(weights)));
   }
   components_ = std::move(bound);
 }
@@ -139,8 +141,10 @@ ModelInfo OpenModel::info() const {
     info.variant = variant_->name;
     info.description = variant_->description;
   }
-  if (files_ && files_->receipt() != nullptr) info.format_version = files_->receipt()->format_version;
-  for (const BoundComponent& component : components_) info.components.push_back(describe(component));
+  if (files_ && files_->receipt() != nullptr)
+    info.format_version = files_->receipt()->format_version;
+  for (const BoundComponent& component : components_)
+    info.components.push_back(describe(component));
   return info;
 }
 

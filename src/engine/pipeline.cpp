@@ -32,7 +32,9 @@ Pipeline::Pipeline(const PipelineOptions& options, Observer& observer)
 
 Pipeline::~Pipeline() = default;
 
-Settings Pipeline::settle(const Request& request) const { return linocut::settle(engine_->open_model(), request); }
+Settings Pipeline::settle(const Request& request) const {
+  return linocut::settle(engine_->open_model(), request);
+}
 
 Result Pipeline::generate(const Request& request) {
   const Job job = engine_->make_job(request);

@@ -7,7 +7,8 @@
 namespace linocut {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Image, width, height, pixels)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PathFigures, name, file_bytes, transformer_load_peak_bytes, peak_bytes, load_s, step_s)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PathFigures, name, file_bytes, transformer_load_peak_bytes,
+                                   peak_bytes, load_s, step_s)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, figures, device_name, images, latents, velocities)
 
 namespace {
@@ -22,7 +23,8 @@ int64_t stored_bytes(const OpenModel& model) {
   return bytes;
 }
 
-Probe measure(Engine& engine, const std::vector<Request>& requests, const std::vector<Values>& latents) {
+Probe measure(Engine& engine, const std::vector<Request>& requests,
+              const std::vector<Values>& latents) {
   // Loads before the tokenizer is read, which would raise the empty process's peak.
   engine.compute([](Context&) {}, "the program");
   Probe result;
@@ -34,8 +36,11 @@ Probe measure(Engine& engine, const std::vector<Request>& requests, const std::v
     result.figures.step_s = rendering.timings.step_s;
     std::vector<Values> velocities;
     const Values& towards = latents.empty() ? rendering.latent : latents[i];
-    engine.compute([&](Context& context) { velocities = predict_along(context, engine.open_model().model(), job, towards); },
-                   "a step");
+    engine.compute(
+        [&](Context& context) {
+          velocities = predict_along(context, engine.open_model().model(), job, towards);
+        },
+        "a step");
     result.velocities.insert(result.velocities.end(), velocities.begin(), velocities.end());
   }
   const Usage usage = engine.usage();
@@ -50,7 +55,8 @@ Probe measure(Engine& engine, const std::vector<Request>& requests, const std::v
 }  // namespace
 
 Probe probe(const std::string& name, const PipelineOptions& options, const Recipe& recipe,
-            const std::vector<Request>& requests, const std::vector<Values>& latents, Observer& observer) {
+            const std::vector<Request>& requests, const std::vector<Values>& latents,
+            Observer& observer) {
   const auto work = [&] {
     Engine engine(options, observer, recipe);
     return Json(measure(engine, requests, latents));
@@ -60,8 +66,8 @@ Probe probe(const std::string& name, const PipelineOptions& options, const Recip
   return result;
 }
 
-Recipe probe_layers(const PipelineOptions& dense, Recipe recipe, const std::vector<Request>& requests,
-                    Observer& observer) {
+Recipe probe_layers(const PipelineOptions& dense, Recipe recipe,
+                    const std::vector<Request>& requests, Observer& observer) {
   const auto work = [&] {
     Device device(dense.device, std::launch::deferred, observer);
     OpenModel model(dense.source, observer);
@@ -70,7 +76,8 @@ Recipe probe_layers(const PipelineOptions& dense, Recipe recipe, const std::vect
     jobs.reserve(requests.size());
     for (const Request& request : requests) jobs.push_back(make_job(model, request, observer));
     Json errors = Json::object();
-    for (const auto& [key, layer] : measure_recipe(model, recipe, jobs, device.backend(), observer)) {
+    for (const auto& [key, layer] :
+         measure_recipe(model, recipe, jobs, device.backend(), observer)) {
       if (layer.error) errors[key] = *layer.error;
     }
     return errors;

@@ -19,10 +19,11 @@ struct Probe {
 
 // Velocities are taken on the way to `latents`, or if there are none, to the probe's own.
 Probe probe(const std::string& name, const PipelineOptions& options, const Recipe& recipe,
-            const std::vector<Request>& requests, const std::vector<Values>& latents, Observer& observer);
+            const std::vector<Request>& requests, const std::vector<Values>& latents,
+            Observer& observer);
 
 // The recipe, with an error for each quantized layer.
-Recipe probe_layers(const PipelineOptions& dense, Recipe recipe, const std::vector<Request>& requests,
-                    Observer& observer);
+Recipe probe_layers(const PipelineOptions& dense, Recipe recipe,
+                    const std::vector<Request>& requests, Observer& observer);
 
 }  // namespace linocut

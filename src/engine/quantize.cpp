@@ -11,7 +11,8 @@ void copy_descriptions(const OpenModel& model, CheckpointWriter& writer) {
   const std::vector<fs::path> tokenizer = files.tokenizer_files();
   for (const fs::path& file : tokenizer) {
     // A lone file may have any name.
-    writer.copy("tokenizer/" + (tokenizer.size() == 1 ? "tokenizer.json" : file.filename().string()), file);
+    writer.copy(
+        "tokenizer/" + (tokenizer.size() == 1 ? "tokenizer.json" : file.filename().string()), file);
   }
   for (const BoundComponent& component : model.components()) {
     writer.copy(component.name + "/config.json", files.config_path(component.name));
@@ -20,13 +21,16 @@ void copy_descriptions(const OpenModel& model, CheckpointWriter& writer) {
 
 // A checkpoint gets shared, so of a local path it keeps only the last name.
 std::string public_name(const Location& root) {
-  return root.repository().empty() ? fs::canonical(root.path()).filename().string() : root.repository();
+  return root.repository().empty()
+             ? (fs::absolute(root.path()) / "").lexically_normal().parent_path().filename().string()
+             : root.repository();
 }
 
 }  // namespace
 
-ModelInfo quantize(const ModelSource& source, const Quantization& quantization, const std::string& device,
-                   const fs::path& output, bool replace, Observer& observer) {
+ModelInfo quantize(const ModelSource& source, const Quantization& quantization,
+                   const std::string& device, const fs::path& output, bool replace,
+                   Observer& observer) {
   CheckpointWriter::check_target(output, replace);
   OpenModel model(source, observer);
   model.tokenizer();

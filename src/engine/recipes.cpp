@@ -26,9 +26,13 @@ void check_patterns(const Quantization& options, std::span<const BoundLayer* con
   patterns.insert(patterns.end(), options.exclude.begin(), options.exclude.end());
   for (const auto& pin : options.pins) patterns.push_back(pin.pattern);
   for (const std::string& pattern : patterns) {
-    if (std::any_of(layers.begin(), layers.end(), [&](auto* layer) { return matches(pattern, *layer); })) continue;
-    fail("the pattern {:?} matches no layer. Write it for whole names such as {:?}, with * for any text.",
-         pattern, layers.back()->key());
+    if (std::any_of(layers.begin(), layers.end(),
+                    [&](auto* layer) { return matches(pattern, *layer); }))
+      continue;
+    fail(
+        "the pattern {:?} matches no layer. Write it for whole names such as {:?}, with * for any "
+        "text.",
+        pattern, layers.back()->key());
   }
 }
 
@@ -42,9 +46,11 @@ Wish wish_for(const BoundLayer& layer, const Quantization& options) {
     if (matches(pin->pattern, layer)) return {pin->scheme, true};
   }
   const auto any = [&](const std::vector<std::string>& patterns) {
-    return std::any_of(patterns.begin(), patterns.end(), [&](const auto& pattern) { return matches(pattern, layer); });
+    return std::any_of(patterns.begin(), patterns.end(),
+                       [&](const auto& pattern) { return matches(pattern, layer); });
   };
-  if (any(options.exclude) || (!options.include.empty() && !any(options.include))) return {Scheme::kNone};
+  if (any(options.exclude) || (!options.include.empty() && !any(options.include)))
+    return {Scheme::kNone};
   return {layer.component == "transformer" ? options.transformer : options.text_encoder};
 }
 
@@ -53,25 +59,30 @@ bool is_calibrated(Scheme scheme) {
 }
 
 CalibrationRun plan_run(OpenModel& model, const CalibrationOptions& options, Observer& observer) {
-  const std::vector<std::string> prompts = options.prompts.empty() ? calibration_prompts(model) : options.prompts;
-  if (prompts.size() < 2) fail("calibration needs two prompts or more, since some are held out. Add some.");
+  const std::vector<std::string> prompts =
+      options.prompts.empty() ? calibration_prompts(model) : options.prompts;
+  if (prompts.size() < 2)
+    fail("calibration needs two prompts or more, since some are held out. Add some.");
   const int side = options.side.value_or(std::min(model.side(), kCalibrationSide));
-  CalibrationRun run{.fitting = prompts.size() - ceil_div(prompts.size(), 4), .memory_limit = options.memory_limit};
+  CalibrationRun run{.fitting = prompts.size() - ceil_div(prompts.size(), 4),
+                     .memory_limit = options.memory_limit};
   for (const std::string& prompt : prompts) {
     const Request request{prompt, "", side, side, options.steps, options.cfg, run.jobs.size()};
-    run.jobs.push_back(model.is_synthetic() ? make_random_job(model, request, 40) : make_job(model, request, observer));
+    run.jobs.push_back(model.is_synthetic() ? make_random_job(model, request, 40)
+                                            : make_job(model, request, observer));
   }
   return run;
 }
 
-void for_each_trial(const OpenModel& model, std::span<const BoundLayer* const> layers, const CalibrationRun& run,
-                    Backend& backend, Observer& observer,
+void for_each_trial(const OpenModel& model, std::span<const BoundLayer* const> layers,
+                    const CalibrationRun& run, Backend& backend, Observer& observer,
                     const std::function<void(const BoundLayer&, const LayerTrial&)>& visit) {
   const auto activations = collect_activations(model, layers, run, backend, observer);
   Workspace workspace(backend, observer);
   for (size_t i = 0; i < layers.size(); ++i) {
     observer.progress("measure", i, layers.size());
-    visit(*layers[i], LayerTrial(*layers[i], activations.at(layers[i]->layer), backend, workspace, observer));
+    visit(*layers[i],
+          LayerTrial(*layers[i], activations.at(layers[i]->layer), backend, workspace, observer));
   }
   observer.progress("measure", layers.size(), layers.size());
 }
@@ -111,7 +122,8 @@ LayerRecipe decide(const BoundLayer& layer, const LayerTrial& trial, const Quant
   if (wish.scheme == Scheme::kFp8Calibrated) return trial.measured({wish.scheme, smoothing});
 
   LayerRecipe eight = best_in_eight_bits(trial, smoothing);
-  if (wish.scheme == Scheme::kAuto) return eight.error <= options.error_budget ? eight : LayerRecipe();
+  if (wish.scheme == Scheme::kAuto)
+    return eight.error <= options.error_budget ? eight : LayerRecipe();
   if (layer.layer->weight.cols % kFp4Block != 0) return eight;
   LayerRecipe four = trial.measured({Scheme::kNvfp4, smoothing});
   const double gain = *four.error * *four.error - *eight.error * *eight.error;
@@ -121,36 +133,41 @@ LayerRecipe decide(const BoundLayer& layer, const LayerTrial& trial, const Quant
 
 }  // namespace
 
-Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& device, Observer& observer) {
+Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& device,
+                     Observer& observer) {
   std::vector<const BoundLayer*> layers = model.layers();
   check_patterns(options, layers);
-  std::erase_if(layers, [&](auto* layer) { return wish_for(*layer, options).scheme == Scheme::kNone; });
+  std::erase_if(layers,
+                [&](auto* layer) { return wish_for(*layer, options).scheme == Scheme::kNone; });
   Recipe recipe;
   for (const BoundLayer* layer : layers) recipe[layer->key()] = {wish_for(*layer, options).scheme};
-  if (std::none_of(recipe.begin(), recipe.end(), [](const auto& entry) { return is_calibrated(entry.second.scheme); })) {
+  if (std::none_of(recipe.begin(), recipe.end(),
+                   [](const auto& entry) { return is_calibrated(entry.second.scheme); })) {
     return recipe;
   }
 
   const CalibrationRun run = plan_run(model, options.calibration, observer);
   std::vector<Promotion> promotions;
-  for_each_trial(model, layers, run, device.backend(), observer, [&](const BoundLayer& layer, const LayerTrial& trial) {
-    recipe[layer.key()] = decide(layer, trial, options, promotions);
-  });
+  for_each_trial(model, layers, run, device.backend(), observer,
+                 [&](const BoundLayer& layer, const LayerTrial& trial) {
+                   recipe[layer.key()] = decide(layer, trial, options, promotions);
+                 });
   promote_the_worst(std::move(promotions), recipe);
   return recipe;
 }
 
-Recipe measure_recipe(const OpenModel& model, Recipe recipe, std::vector<Job> jobs, Backend& backend,
-                      Observer& observer) {
+Recipe measure_recipe(const OpenModel& model, Recipe recipe, std::vector<Job> jobs,
+                      Backend& backend, Observer& observer) {
   std::vector<const BoundLayer*> layers = model.layers();
   std::erase_if(layers, [&](auto* layer) {
     const LayerRecipe& known = recipe[layer->key()];
     return known.scheme == Scheme::kNone || known.error;
   });
   if (layers.empty()) return recipe;
-  for_each_trial(model, layers, {std::move(jobs)}, backend, observer, [&](const BoundLayer& layer, const LayerTrial& trial) {
-    recipe[layer.key()] = trial.measured(recipe[layer.key()]);
-  });
+  for_each_trial(model, layers, {std::move(jobs)}, backend, observer,
+                 [&](const BoundLayer& layer, const LayerTrial& trial) {
+                   recipe[layer.key()] = trial.measured(recipe[layer.key()]);
+                 });
   return recipe;
 }
 

@@ -6,10 +6,11 @@
 namespace linocut {
 
 // Decides each large layer of a bound model. Schemes that are calibrated run it on the device.
-Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& device, Observer& observer);
+Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& device,
+                     Observer& observer);
 
 // Measures the layers of a recipe that have no error yet, on these jobs.
-Recipe measure_recipe(const OpenModel& model, Recipe recipe, std::vector<Job> jobs, Backend& backend,
-                      Observer& observer);
+Recipe measure_recipe(const OpenModel& model, Recipe recipe, std::vector<Job> jobs,
+                      Backend& backend, Observer& observer);
 
 }  // namespace linocut

@@ -50,12 +50,14 @@ Rendering denoise(Context& context, const Model& model, const Job& job) {
   encoded.reserve(job.prompts.size());
   for (const auto& tokens : job.prompts) encoded.push_back(model.encode(context, tokens));
   // Before the wait, so that the host's part of it hides behind the encoder.
-  const Buffer patches = upload_patches(context, layout, noise.valid() ? noise.get() : std::vector<float>());
+  const Buffer patches =
+      upload_patches(context, layout, noise.valid() ? noise.get() : std::vector<float>());
   context.synchronize();
   result.timings.encode_s = watch.lap();
 
   const std::vector<float> times = model.times(job.settings.steps);
-  sample(context, *model.prepare(context, encoded, layout, times), patches, times, job.settings.cfg);
+  sample(context, *model.prepare(context, encoded, layout, times), patches, times,
+         job.settings.cfg);
   result.timings.step_s = watch.lap() / (job.settings.steps * job.prompts.size());
   result.latent = download_patches(context, layout, patches);
   return result;
@@ -66,8 +68,9 @@ Rendering render(Context& context, const Model& model, const Job& job) {
   Rendering result = denoise(context, model, job);
   const Stopwatch decoding;
   context.progress("decode", 0, 1);
-  result.image = {job.settings.width, job.settings.height,
-                  to_pixels(context, model.decode(context, result.latent, layout_of(model, job).grid))};
+  result.image = {
+      job.settings.width, job.settings.height,
+      to_pixels(context, model.decode(context, result.latent, layout_of(model, job).grid))};
   context.progress("decode", 1, 1);
   result.timings.decode_s = decoding.seconds();
   result.timings.image_s = whole.seconds();

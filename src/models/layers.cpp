@@ -40,7 +40,8 @@ Buffer input_for(Context& context, const Layer& layer, Buffer x) {
   return x;
 }
 
-void run_linear(Context& context, const Tensor& input, const Layer& layer, const Tensor& out, const Tensor& residual) {
+void run_linear(Context& context, const Tensor& input, const Layer& layer, const Tensor& out,
+                const Tensor& residual) {
   const Buffer weight = weight_for(context, layer, input);
   context.run(op::Linear{input, {weight, layer.bias}, out, residual});
 }
@@ -52,7 +53,8 @@ Buffer project(Context& context, Buffer x, const Layer& layer, DType type) {
   return out;
 }
 
-Buffer self_attention(Context& context, Buffer input, const Layer& qkv_layer, const op::HeadRotation& rotation, bool causal) {
+Buffer self_attention(Context& context, Buffer input, const Layer& qkv_layer,
+                      const op::HeadRotation& rotation, bool causal) {
   const op::Heads& heads = rotation.heads;
   const Buffer qkv = context.make(input.rows, heads.qkv_width());
   context.run(op::QkvLinear{input, weight_for(context, qkv_layer, input), rotation, qkv});

@@ -15,11 +15,13 @@ Buffer input_for(Context& context, const Layer& layer, op::RowPass pass);
 Buffer input_for(Context& context, const Layer& layer, Buffer x);
 
 // out = layer(input) + residual
-void run_linear(Context& context, const Tensor& input, const Layer& layer, const Tensor& out, const Tensor& residual = {});
+void run_linear(Context& context, const Tensor& input, const Layer& layer, const Tensor& out,
+                const Tensor& residual = {});
 // layer(x)
 Buffer project(Context& context, Buffer x, const Layer& layer, DType type = DType::kBf16);
 
-Buffer self_attention(Context& context, Buffer input, const Layer& qkv_layer, const op::HeadRotation& rotation, bool causal);
+Buffer self_attention(Context& context, Buffer input, const Layer& qkv_layer,
+                      const op::HeadRotation& rotation, bool causal);
 
 // silu(gate(input)) * up(input)
 Buffer gated_units(Context& context, Buffer input, const Layer& gate_up);

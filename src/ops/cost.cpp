@@ -14,8 +14,7 @@ double bytes(const Tensors&... tensors) {
 
 Cost product(std::string_view name, const Tensor& x, const Tensor& weight, const Tensor& out) {
   const char* type = x.type == DType::kBf16 ? "bf16" : x.type == DType::kFp8 ? "fp8" : "int8";
-  return {fmt::format("{} {} {}x{}x{}", name, type, x.rows,
-                      weight.rows, weight.cols),
+  return {fmt::format("{} {} {}x{}x{}", name, type, x.rows, weight.rows, weight.cols),
           2.0 * x.rows * weight.rows * weight.cols, bytes(x, weight, out)};
 }
 

@@ -194,8 +194,8 @@ struct ToPixels {
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::Attention, op::Softmax,
-                 op::RowPass, op::Expand, op::Convolution, op::GroupNorm, op::Map, op::EulerStep, op::ToPixels>;
+using Op = std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::Attention, op::Softmax,
+                        op::RowPass, op::Expand, op::Convolution, op::GroupNorm, op::Map,
+                        op::EulerStep, op::ToPixels>;
 
 }  // namespace linocut

@@ -26,8 +26,11 @@ double tolerance(DType in, DType out) {
 }
 
 std::string name(std::string_view operation, DType type, Size size) {
-  return fmt::format("{}_{}_{}x{}x{}", operation, type == kBf16 ? "bf16" : type == kFp8 ? "fp8" : "int8", size.rows,
-                     size.cols, size.depth);
+  return fmt::format("{}_{}_{}x{}x{}", operation,
+                     type == kBf16  ? "bf16"
+                     : type == kFp8 ? "fp8"
+                                    : "int8",
+                     size.rows, size.cols, size.depth);
 }
 
 struct Product {

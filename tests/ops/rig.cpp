@@ -56,7 +56,8 @@ Operand Rig::random_fp4(int64_t rows, int64_t cols) {
       auto* codes = host.row<uint8_t>(row);
       std::generate_n(codes, cols / 2, [&] { return random_(); });
       // Row 0 has scales of zero only, and later rows reach further.
-      std::generate_n(codes + cols / 2, cols / 16, [&] { return random_() % std::min<int64_t>(1 + row * 6, 127); });
+      std::generate_n(codes + cols / 2, cols / 16,
+                      [&] { return random_() % std::min<int64_t>(1 + row * 6, 127); });
       host.scales[row] = 0.01F * (1 + row % 3);
     }
   });

@@ -43,18 +43,22 @@ Matrix harsh_rows(Rig& rig, int cols) {
 // nearest one.
 void expect_quantized(Rig& rig, const Tensor& out, const Matrix& expected) {
   std::vector<double> levels;
-  for (int code = 1; code < 127; ++code) levels.push_back(out.type == kFp8 ? decode_fp8(code) / 448 : code / 127.0);
+  for (int code = 1; code < 127; ++code)
+    levels.push_back(out.type == kFp8 ? decode_fp8(code) / 448 : code / 127.0);
   levels.push_back(1);
   const Matrix found = rig.get(out);
   for (int64_t row = 0; row < expected.rows; ++row) {
     double largest = 0;
-    for (int64_t col = 0; col < expected.cols; ++col) largest = std::max(largest, std::abs(expected(row, col)));
+    for (int64_t col = 0; col < expected.cols; ++col)
+      largest = std::max(largest, std::abs(expected(row, col)));
     for (int64_t col = 0; col < expected.cols; ++col) {
       const double magnitude = std::abs(expected(row, col));
       double least = magnitude;
-      for (const double level : levels) least = std::min(least, std::abs(level * largest - magnitude));
+      for (const double level : levels)
+        least = std::min(least, std::abs(level * largest - magnitude));
       // FP32's error in a sum that cancels is a share of its terms, not of the result.
-      ASSERT_LE(std::abs(found(row, col) - expected(row, col)), least + 1e-6 * (magnitude + largest))
+      ASSERT_LE(std::abs(found(row, col) - expected(row, col)),
+                least + 1e-6 * (magnitude + largest))
           << "at " << row << ", " << col;
     }
   }
@@ -66,7 +70,8 @@ Matrix smoothed_and_rotated(const Matrix& x, const Matrix& factors, int group) {
   for (int i = 0; i < group; ++i) {
     for (int j = 0; j < group; ++j) {
       double entry = 1;
-      for (int place = 1; place < group; place *= 4) entry *= i / place % 4 + j / place % 4 == 3 ? -0.5 : 0.5;
+      for (int place = 1; place < group; place *= 4)
+        entry *= i / place % 4 + j / place % 4 == 3 ? -0.5 : 0.5;
       for (size_t at = 0; at < x.values.size(); at += group) {
         out.values[at + i] += entry * x.values[at + j] * factors(0, at % x.cols + j);
       }
@@ -155,12 +160,15 @@ Case expand_fp4(int cols) {
             const Tensor out = rig.blank(kInt8, weight.rows, cols);
             rig.run(op::Expand{weight, out});
             const Matrix found = rig.get(out);
-            const Matrix bytes = rig.get({kU8, weight.rows, cols * 9 / 16, weight.row_bytes, weight.data});
+            const Matrix bytes =
+                rig.get({kU8, weight.rows, cols * 9 / 16, weight.row_bytes, weight.data});
             for (int64_t row = 0; row < found.rows; ++row) {
-              const double block = *std::max_element(&bytes(row, cols / 2), &bytes(row, 0) + bytes.cols);
+              const double block =
+                  *std::max_element(&bytes(row, cols / 2), &bytes(row, 0) + bytes.cols);
               const double step = 6 * decode_fp8(block) * 0.01 * (1 + row % 3) / 127;
               for (int col = 0; col < cols; ++col) {
-                ASSERT_NEAR(found(row, col), expected(row, col), 0.5001 * step) << "at " << row << ", " << col;
+                ASSERT_NEAR(found(row, col), expected(row, col), 0.5001 * step)
+                    << "at " << row << ", " << col;
               }
             }
           }};
@@ -286,7 +294,8 @@ std::vector<Case> row_cases() {
                   row_pass("add_norm_quantize", cols, {.branch = true, .norm = true, .out = kFp8}),
                   row_pass("add_layer_norm", cols, {true, true, true, kBf16})});
   }
-  for (const auto& [cols, group] : {std::pair{8, 4}, {264, 4}, {48, 16}, {384, 64}, {256, 256}, {3840, 256}, {10240, 256}}) {
+  for (const auto& [cols, group] :
+       {std::pair{8, 4}, {264, 4}, {48, 16}, {384, 64}, {256, 256}, {3840, 256}, {10240, 256}}) {
     cases.insert(cases.end(),
                  {row_pass("rotate_int8", cols, {.out = kInt8, .rotation = group}),
                   row_pass("add_norm_rotate_int8", cols, {true, true, false, kInt8, group}),

@@ -53,12 +53,14 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
 
 void run(const std::vector<std::string>& arguments) {
   Observer silent;
-  Engine engine({{arguments.at(1)}, {scheme_named(arguments.at(3)).value()}, arguments.at(2)}, silent);
+  Engine engine({{arguments.at(1)}, {scheme_named(arguments.at(3)).value()}, arguments.at(2)},
+                silent);
   const Model& model = engine.open_model().model();
   const auto tokens = engine.make_job({arguments.at(4), "", 64, 64}).prompts[0];
   const TensorSet inputs = read_safetensors(arguments.at(5));
   std::map<std::string, Values> outputs;
-  engine.compute([&](Context& context) { outputs = run_stages(context, model, tokens, inputs); }, "the stages");
+  engine.compute([&](Context& context) { outputs = run_stages(context, model, tokens, inputs); },
+                 "the stages");
 
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(outputs.size());

@@ -32,8 +32,8 @@ void run(const op::Expand& op) {
 #pragma omp parallel for
   for (int64_t row = 0; row < weight.rows; ++row) {
     if (weight.type == DType::kFp4) {
-      op.out.scales[row] =
-          weight.scales[row] * expand_fp4(weight.row<uint8_t>(row), weight.cols, op.out.row<uint8_t>(row));
+      op.out.scales[row] = weight.scales[row] * expand_fp4(weight.row<uint8_t>(row), weight.cols,
+                                                           op.out.row<uint8_t>(row));
       continue;
     }
     thread_local std::vector<float> values;

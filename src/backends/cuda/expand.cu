@@ -46,7 +46,9 @@ __device__ __forceinline__ void expand_fp8(const op::Expand& op, int row) {
 __device__ __forceinline__ uint32_t look_up(uint2 table, uint32_t codes) {
   uint32_t positive, negative;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(positive) : "r"(table.x), "r"(table.y), "r"(codes));
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(negative) : "r"(table.x), "r"(table.y), "r"(codes ^ 0x8888));
+  asm("prmt.b32 %0, %1, %2, %3;"
+      : "=r"(negative)
+      : "r"(table.x), "r"(table.y), "r"(codes ^ 0x8888));
   return ((positive | 0x80808080) - negative) ^ 0x80808080;
 }
 
@@ -55,7 +57,8 @@ __device__ __forceinline__ void expand_fp4(const op::Expand& op, int row) {
   const uint8_t* block_scales = op.weight.row<uint8_t>(row) + op.weight.cols / 2;
   unsigned largest = 0;
 #pragma unroll 8
-  for (int i = threadIdx.x % 32; i < blocks; i += 32) largest = max(largest, unsigned{block_scales[i]});
+  for (int i = threadIdx.x % 32; i < blocks; i += 32)
+    largest = max(largest, unsigned{block_scales[i]});
   const Fp4Expansion expansion(__reduce_max_sync(kWholeWarp, largest));
   if (threadIdx.x % 32 == 0) op.out.scales[row] = op.weight.scales[row] * expansion.step();
 
@@ -69,7 +72,8 @@ __device__ __forceinline__ void expand_fp4(const op::Expand& op, int row) {
   });
 }
 
-__global__ __launch_bounds__(32 * kWarps) void expand_kernel(const __grid_constant__ op::Expand op) {
+__global__ __launch_bounds__(32 *
+                             kWarps) void expand_kernel(const __grid_constant__ op::Expand op) {
   follow_previous_kernel();
   // From the end, so that the rows which the product reads first are the last to enter the cache.
   const int row = op.weight.rows - 1 - (blockIdx.x * kWarps + threadIdx.x / 32);

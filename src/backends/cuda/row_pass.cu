@@ -146,7 +146,8 @@ __global__ __launch_bounds__(1024) void row_pass_kernel(const __grid_constant__ 
 
 template <bool kBranch, bool kNorm>
 auto kernel_for(const op::RowPass& op) {
-  return op.form.rotation > 1 ? row_pass_kernel<kBranch, kNorm, true> : row_pass_kernel<kBranch, kNorm, false>;
+  return op.form.rotation > 1 ? row_pass_kernel<kBranch, kNorm, true>
+                              : row_pass_kernel<kBranch, kNorm, false>;
 }
 
 }  // namespace

@@ -56,7 +56,8 @@ struct Float8 {
 
   __device__ uint2 to_int8(float factor) const {
     const auto code = [&](int i) { return linocut::to_int8(at[i] * factor); };
-    return {pack_bytes(code(0), code(1), code(2), code(3)), pack_bytes(code(4), code(5), code(6), code(7))};
+    return {pack_bytes(code(0), code(1), code(2), code(3)),
+            pack_bytes(code(4), code(5), code(6), code(7))};
   }
 };
 

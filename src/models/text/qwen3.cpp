@@ -56,13 +56,13 @@ void Qwen3Encoder::declare(Block& block, const std::string& name, int mlp_width,
   const int keys = heads_.keys * heads_.dim;
   list.vector(block.attention_gain, name + "input_layernorm.weight", {width_});
   list.large_linear(block.qkv, {attention + "q_proj", attention + "k_proj", attention + "v_proj"},
-              {queries, keys, keys}, width_);
+                    {queries, keys, keys}, width_);
   list.vector(block.query_gain, attention + "q_norm.weight", {heads_.dim});
   list.vector(block.key_gain, attention + "k_norm.weight", {heads_.dim});
   list.large_linear(block.out, {attention + "o_proj"}, {width_}, queries);
   list.vector(block.mlp_gain, name + "post_attention_layernorm.weight", {width_});
-  list.large_linear(block.gate_up, {name + "mlp.gate_proj", name + "mlp.up_proj"}, {mlp_width, mlp_width},
-              width_);
+  list.large_linear(block.gate_up, {name + "mlp.gate_proj", name + "mlp.up_proj"},
+                    {mlp_width, mlp_width}, width_);
   list.large_linear(block.down, {name + "mlp.down_proj"}, {width_}, mlp_width);
 }
 

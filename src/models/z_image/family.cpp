@@ -124,13 +124,24 @@ Config full_size_config(const std::string& component) {
 }
 
 Variant demo() {
-  return {.name = "demo", .steps = 8, .side = 128, .description = "A miniature that draws \"a COLOUR SHAPE [above|below|left of|right of a COLOUR SHAPE] on a COLOUR background\".\n"
- "Colours: red, orange, yellow, green, blue, purple, pink, white, black. Shapes: circle, square, triangle, diamond.",
- .prompts = {"a green square on a white background", "a pink triangle below a black circle on a blue background",
- "a yellow diamond left of a red square on a purple background", "an orange circle on a black background",
- "a white circle right of a blue triangle on a red background", "a purple square above a green diamond on a pink background",
- "a blue diamond on an orange background", "a black triangle left of a white square on a green background",
- "a red circle above a blue square on a yellow background", "a yellow triangle on a purple background"}};
+  return {.name = "demo",
+          .steps = 8,
+          .side = 128,
+          .description =
+              "A miniature that draws \"a COLOUR SHAPE [above|below|left of|right of a COLOUR "
+              "SHAPE] on a COLOUR background\".\n"
+              "Colours: red, orange, yellow, green, blue, purple, pink, white, black. Shapes: "
+              "circle, square, triangle, diamond.",
+          .prompts = {"a green square on a white background",
+                      "a pink triangle below a black circle on a blue background",
+                      "a yellow diamond left of a red square on a purple background",
+                      "an orange circle on a black background",
+                      "a white circle right of a blue triangle on a red background",
+                      "a purple square above a green diamond on a pink background",
+                      "a blue diamond on an orange background",
+                      "a black triangle left of a white square on a green background",
+                      "a red circle above a blue square on a yellow background",
+                      "a yellow triangle on a purple background"}};
 }
 
 }  // namespace
@@ -140,7 +151,8 @@ Family family() {
           .pipeline_class = "ZImagePipeline",
           // The authors' guidance scale of 4 counts from 0.
           .variants = {{"z-image-turbo", "Tongyi-MAI/Z-Image-Turbo", 8, 1},
-                       {"z-image", "Tongyi-MAI/Z-Image", 50, 5}, demo()},
+                       {"z-image", "Tongyi-MAI/Z-Image", 50, 5},
+                       demo()},
           .create = create,
           .full_size_config = full_size_config};
 }

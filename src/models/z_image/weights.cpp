@@ -18,11 +18,12 @@ void declare(Block& block, const std::string& name, const TransformerConfig& con
   const std::string mlp = name + "feed_forward.";
   const int width = config.width;
   list.large_linear(block.qkv, {attention + "to_q", attention + "to_k", attention + "to_v"},
-              {width, width, width}, width);
+                    {width, width, width}, width);
   list.vector(block.query_gain, attention + "norm_q.weight", {config.heads.dim});
   list.vector(block.key_gain, attention + "norm_k.weight", {config.heads.dim});
   list.large_linear(block.out, {attention + "to_out.0"}, {width}, width);
-  list.large_linear(block.gate_up, {mlp + "w1", mlp + "w3"}, {config.mlp_width, config.mlp_width}, width);
+  list.large_linear(block.gate_up, {mlp + "w1", mlp + "w3"}, {config.mlp_width, config.mlp_width},
+                    width);
   list.large_linear(block.down, {mlp + "w2"}, {width}, config.mlp_width);
   list.vector(block.gains[kAttentionIn], name + "attention_norm1.weight", {width});
   list.vector(block.gains[kAttentionOut], name + "attention_norm2.weight", {width});

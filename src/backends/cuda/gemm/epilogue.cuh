@@ -33,7 +33,8 @@ struct Sums {
     return *reinterpret_cast<const float2*>(values + col);
   }
 
-  // Applies the scales of quantized operands. In a gated tile, the second half is the `up` projection.
+  // Applies the scales of quantized operands. In a gated tile, the second half is the `up`
+  // projection.
   template <bool kGated = false>
   __device__ void dequantize(const float* row_scales, const float* col_scales) const {
     if (row_scales == nullptr) return;

@@ -88,8 +88,9 @@ __device__ __forceinline__ void load_tiles(const Plan& plan, typename Shape::Sto
 }
 
 template <typename Element, typename Shape>
-__device__ __forceinline__ void multiply_slot(const typename Shape::Slot& slot,
-                                              Fragment<Shape::kCols, SumOf<Element>> (&sums)[Shape::kFragments]) {
+__device__ __forceinline__ void multiply_slot(
+    const typename Shape::Slot& slot,
+    Fragment<Shape::kCols, SumOf<Element>> (&sums)[Shape::kFragments]) {
   const Operand inputs(slot.inputs);
   const Operand weights(slot.weights);
   cute::warpgroup_arrive();

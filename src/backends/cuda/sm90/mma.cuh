@@ -51,7 +51,8 @@ struct Fragment {
     Fragment<kCols> floats;
 #pragma unroll
     for (int i = 0; i < kCols / 2; ++i) {
-      floats.values[i] = std::is_integral_v<Value> ? static_cast<float>(static_cast<int>(values[i])) : values[i];
+      floats.values[i] =
+          std::is_integral_v<Value> ? static_cast<float>(static_cast<int>(values[i])) : values[i];
     }
     return floats;
   }
@@ -80,8 +81,8 @@ class Operand {
 };
 
 template <typename Instruction, size_t... kIndices, typename... Inputs>
-__device__ __forceinline__ void issue(std::index_sequence<kIndices...>, auto* sums,
-                                      bool accumulate, Inputs... inputs) {
+__device__ __forceinline__ void issue(std::index_sequence<kIndices...>, auto* sums, bool accumulate,
+                                      Inputs... inputs) {
   Instruction::fma(inputs..., sums[kIndices]..., gmma::ScaleOut(accumulate));
 }
 

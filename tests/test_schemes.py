@@ -1,0 +1,201 @@
+"""Each scheme against its definition in plain FP64, and `auto` against its promise."""
+
+import copy
+import shutil
+
+import pytest
+import random_models
+import torch
+from checkpoints import E2M1, decode, layers_of, rotate, tensors_of
+from judge import CAPTIONS
+from programs import ROOT, assert_refused, contents, draw, linocut, run, small_image
+from random_models import PROMPT
+from stages import error, linocut_stages, make_inputs, reference_stages
+
+SCHEMES = ["auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"]
+QUICK = ["--calibration-size", 64, "--steps", 3, "--cfg", 1]
+# From each layer to the first of those that share its input.
+FIRST = {"to_k": "to_q", "to_v": "to_q", "w3": "w1", "k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
+
+
+def first_of(name):
+    parent, _, last = name.rpartition(".")
+    return f"{parent}.{FIRST.get(last, last)}"
+
+
+def quantize(model, output, scheme, *options, device="cpu"):
+    return linocut("quantize", "-m", model, "-o", output, "--scheme", scheme, "--device", device, *options)
+
+
+def round_rows(x, scheme):
+    largest = x.abs().amax(-1, keepdim=True)
+    if scheme in ("int8", "nvfp4"):
+        return (x / largest * 127).round() * largest / 127
+    return (x / largest * 448).to(torch.float8_e4m3fn).double() * largest / 448
+
+
+def round_nvfp4(x):
+    blocks, scale = x.unflatten(1, (-1, 16)), x.abs().max() / 2688
+    scales = (blocks.abs().amax(-1, keepdim=True) / 6 / scale).to(torch.float8_e4m3fn).double() * scale
+    return (E2M1[((blocks / scales)[..., None] - E2M1).abs().argmin(-1)] * scales).flatten(1)
+
+
+class PlainLayer(torch.nn.Module):
+    """What a scheme is defined to compute, from the dense weight and the checkpoint's smoothing vector."""
+
+    def __init__(self, dense, scheme, smoothing):
+        super().__init__()
+        self.scheme, self.smoothing = scheme, smoothing
+        self.turn = rotate if scheme in ("int8", "nvfp4") else lambda x: x
+        weight = self.turn(dense.weight.double() / smoothing)
+        self.weight = round_nvfp4(weight) if scheme == "nvfp4" else round_rows(weight, scheme)
+
+    def forward(self, x):
+        y = self.turn(x.double() * self.smoothing)
+        return ((y if self.scheme == "fp8-weight-only" else round_rows(y, self.scheme)) @ self.weight.T).to(x.dtype)
+
+
+def with_plain_layers(pipeline, checkpoint):
+    pipeline = copy.deepcopy(pipeline)
+    for component in ("transformer", "text_encoder"):
+        model, layers = getattr(pipeline, component), layers_of(checkpoint, component)
+        model = getattr(model, "model", model)
+        stored = tensors_of(checkpoint / component)
+        for name, module in list(model.named_modules()):
+            if first_of(name) in layers:
+                smoothing = stored.get(f"{first_of(name)}.pre_quant_scale", torch.tensor(1)).double()
+                plain = PlainLayer(module, layers[first_of(name)]["scheme"], smoothing)
+                # Only values that FP32 puts on the other side of a tie may differ, each by one step.
+                differs = ~torch.isclose(decode(stored, name), plain.weight, rtol=1e-5, atol=0)
+                assert differs.double().mean() < 0.005, name
+                model.set_submodule(name, plain)
+    return pipeline
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("name", ["wide", "odd"])
+def test_a_scheme_stores_and_costs_what_its_definition_does(folder_of, name, scheme, device, tmp_path):
+    checkpoint = tmp_path / "checkpoint"
+    report = quantize(folder_of(name), checkpoint, scheme, "--text-encoder-scheme", scheme, *QUICK, device=device)
+    for component in ("transformer", "text_encoder"):
+        assert (scheme if scheme != "auto" else "int8") in report["components"][component]["precision"] or (
+            (name, scheme, component) == ("odd", "nvfp4", "text_encoder")  # no width is a multiple of 16
+        )
+    dense = random_models.load(folder_of(name), torch.float32)
+    inputs, prompt = make_inputs(dense, 20, 26, 18), PROMPT * 3
+    exact = reference_stages(dense, prompt, inputs)
+    plain = with_plain_layers(dense, checkpoint)
+    for model in (plain.transformer, plain.text_encoder):
+        torch.nn.Module.to(model, torch.bfloat16)
+    rounded = reference_stages(plain, prompt, inputs)
+    found = linocut_stages(checkpoint, device, prompt, inputs, tmp_path)
+    for stage in ("encoded", "velocity"):
+        assert 0.7 <= error(found[stage], exact[stage]) / error(rounded[stage], exact[stage]) <= 1.2, stage
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_the_same_inputs_give_the_same_bytes_and_the_same_picture_as_at_load(scheme, device, tmp_path):
+    for output in ("a", "b"):
+        quantize("demo", tmp_path / output, scheme, "--text-encoder-scheme", scheme, device=device)
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+    at_load = draw("demo", tmp_path / "a.png", "--quantize", scheme, "--text-encoder-scheme", scheme, device=device)
+    assert draw(tmp_path / "a", tmp_path / "b.png", device=device) == at_load
+
+
+@pytest.mark.parametrize("outliers", [False, True])
+def test_auto_has_at_most_half_of_fp8s_error(with_outliers, outliers, device, tmp_path):
+    model = with_outliers if outliers else ROOT / "demo/model"
+    reference = random_models.load(model, torch.float32)
+    errors, reports = {"auto": 0, "fp8": 0}, {}
+    for scheme in errors:
+        reports[scheme] = quantize(model, tmp_path / scheme, scheme, device=device)
+    for seed, caption in enumerate(CAPTIONS[::10]):  # none of which calibration uses
+        trajectory = []
+        generator = torch.Generator().manual_seed(seed)
+        reference(
+            caption, 128, 128, 8, guidance_scale=0, generator=generator, output_type="latent",
+            callback_on_step_end=lambda _, step, t, state, seen=trajectory: seen.append(state["latents"][0]) or state,
+        )  # fmt: skip
+        text = reference.encode_prompt(caption, do_classifier_free_guidance=False)[0][0].detach()
+        inputs = {"text": text, "latent": trajectory[seed], "time": 1 - reference.scheduler.sigmas[seed + 1, None]}
+        exact = reference_stages(reference, caption, inputs)["velocity"]
+        for scheme in errors:
+            errors[scheme] += (
+                error(linocut_stages(tmp_path / scheme, device, caption, inputs, tmp_path)["velocity"], exact) / 5
+            )
+    print(errors)
+    assert errors["auto"] <= errors["fp8"] / 2
+    by_scheme = reports["auto"]["components"]["transformer"]["large_parameters"]
+    assert by_scheme.get("none", 0) <= 0.05 * sum(by_scheme.values())
+
+
+def test_measured_errors_are_true_and_decide(with_outliers, tmp_path):
+    # Pinned layers are measured too. Without smoothing, INT8 must show that it is ruined.
+    pins = ["--pin", "*layers.0.*=int8", "--pin", "*layers.1.*=fp8"]
+    quantize(with_outliers, tmp_path / "pinned", "auto", *pins)
+    layers = layers_of(tmp_path / "pinned")
+    assert layers["layers.0.attention.to_q"]["error"] > 0.1
+    assert 0.015 < layers["layers.1.attention.to_q"]["error"] < 0.05
+    assert 0.003 < layers["layers.2.attention.to_q"]["error"] < 0.02
+
+    chosen = {name: layer["error"] for name, layer in layers.items() if name >= "layers.2"}
+    budget = sorted(chosen.values())[3]
+    quantize(with_outliers, tmp_path / "strict", "auto", "--error-budget", repr(budget))
+    strict = layers_of(tmp_path / "strict")
+    assert all((strict[name]["scheme"] == "none") == (measured > budget) for name, measured in chosen.items())
+
+
+def test_patterns_choose_layers(tmp_path):
+    options = ["--include", "transformer/layers.[01].*", "--exclude", "*.w3", "--pin", "*layers.3.*.to_v=fp8"]
+    report = quantize("demo", tmp_path / "a", "int8", *options, "--pin", "text_encoder/*.o_proj=fp8-weight-only")
+    quantized = {
+        name: layer["scheme"] for name, layer in layers_of(tmp_path / "a").items() if layer["scheme"] != "none"
+    }
+    kept = ("attention.to_q", "attention.to_out.0", "feed_forward.w2")
+    expected = {f"layers.{block}.{name}": "int8" for block in (0, 1) for name in kept}
+    assert quantized == expected | {"layers.3.attention.to_q": "fp8"}
+    assert report["components"]["text_encoder"]["precision"] == "bf16+fp8-weight-only"
+    draw(tmp_path / "a", tmp_path / "a.png")
+    assert_refused(["quantize", "-m", "demo", "-o", tmp_path / "b", "--exclude", "layers.0"], "matches no layer")
+    assert_refused(["quantize", "-m", tmp_path / "a", "-o", tmp_path / "b"], "already quantized")
+    assert_refused(small_image(tmp_path / "a", "--quantize", "fp8"), "already quantized")
+
+
+def test_calibration_streams_what_does_not_fit_and_decides_the_same(device, tmp_path):
+    quantize("demo", tmp_path / "whole", "auto", device=device)
+    command = ["quantize", "-m", "demo", "-o", tmp_path / "streamed", "--device", device, "--vram-limit"]
+    assert_refused([*command, "3M"], "too little memory", "--calibration-size")
+    result = run("linocut", *command, "12M")
+    assert result.returncode == 0 and "large layers are streamed" in result.stderr
+    assert contents(tmp_path / "streamed") == contents(tmp_path / "whole")
+
+
+def test_prompt_files_as_people_save_them(tmp_path):
+    def calibrated(text):
+        (tmp_path / "prompts.txt").write_bytes(text)
+        shutil.rmtree(tmp_path / "a", ignore_errors=True)
+        quantize("demo", tmp_path / "a", "auto", "--calibration-prompts", tmp_path / "prompts.txt")
+        return contents(tmp_path / "a")
+
+    clean = calibrated(b"a red circle\na blue square\n")
+    assert calibrated(b"\xef\xbb\xbfa red circle \r\n\r\na blue square") == clean
+    assert calibrated(b"a pink circle\na blue square\n") != clean
+    command = ["quantize", "-m", "demo", "-o", tmp_path / "b", "--calibration-prompts", tmp_path / "prompts.txt"]
+    for text, cause in [(b"\n", "no prompts"), (b"one\n", "two prompts"), ("a\nb".encode("utf-16"), "UTF-8")]:
+        (tmp_path / "prompts.txt").write_bytes(text)
+        assert_refused(command, cause)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_zero_rows_and_tensors_stay_finite_and_faults_are_refused(folder_of, scheme, tmp_path):
+    pipeline = random_models.load(folder_of("narrow"), torch.float32)
+    block = pipeline.transformer.layers[0]
+    block.attention.to_q.weight.data[3] = 0
+    block.attention.to_k.weight.data[:, 16:32] = 0
+    block.feed_forward.w3.weight.data[:] = 0
+    pipeline.save_pretrained(tmp_path / "zeros")
+    quantize(tmp_path / "zeros", tmp_path / "a", scheme, *QUICK)
+    draw(tmp_path / "a", tmp_path / "a.png")
+    block.attention.to_v.weight.data[5, 7] = torch.nan
+    pipeline.save_pretrained(tmp_path / "nan")
+    assert_refused(["quantize", "-m", tmp_path / "nan", "-o", tmp_path / "b", "--scheme", scheme, *QUICK], "not finite")
