@@ -57,13 +57,14 @@ Report run_bench(const Arguments& arguments, Terminal& terminal) {
                         {"runs", options.runs},
                         {"synthetic", synthetic}});
   report.text = fmt::format(
-      "{}, {} transformer{}, on {}\n"
+      "{}, {} transformer, 8-bit attention in {} blocks{}, on {}\n"
       "  encode {:.1f} ms, step {:.1f} ms, decode {:.1f} ms, image {:.3f} s (medians of {})\n"
       "  load {:.2f} s, first image {:.3f} s, load peak {:.2f} GB, peak {:.2f} GB\n",
       describe(model, settings), report.fields["precision"].value("transformer", ""),
-      synthetic ? ", random weights" : "", usage.device_name, medians.encode_s * 1e3,
-      medians.step_s * 1e3, medians.decode_s * 1e3, medians.image_s, options.runs, usage.load_s,
-      first_image_s, gigabytes(usage.load_peak_bytes), gigabytes(usage.peak_bytes));
+      report.fields.value("eight_bit_attention_blocks", 0), synthetic ? ", random weights" : "",
+      usage.device_name, medians.encode_s * 1e3, medians.step_s * 1e3, medians.decode_s * 1e3,
+      medians.image_s, options.runs, usage.load_s, first_image_s, gigabytes(usage.load_peak_bytes),
+      gigabytes(usage.peak_bytes));
   if (options.profile) add_profile(profile, report);
   return report;
 }

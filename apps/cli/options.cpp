@@ -74,6 +74,10 @@ void add_layer_choices(CLI::App& command, Quantization& quantization) {
       .add_option("--error-budget", quantization.error_budget,
                   "auto leaves a layer dense past this share of its output [0.04]")
       ->check(CLI::Range(0.0, 1.0));
+  command
+      .add_option("--attention-budget", quantization.attention_budget,
+                  "auto leaves a block's attention in 16 bits past this share [0.03]")
+      ->check(CLI::Range(0.0, 1.0));
 }
 
 CLI::Option* add_model(CLI::App& command, ModelSource& source,
@@ -103,6 +107,14 @@ void add_schedule(CLI::App& command, Arguments& arguments) {
   command.add_option("--device", arguments.pipeline.device, "auto, cpu, cuda or cuda:N [auto]");
 }
 
+void add_attention(CLI::App& command, PipelineOptions& options) {
+  add_choice(command, "--attention", options.attention,
+             {{"measured", AttentionBits::kMeasured},
+              {"8", AttentionBits::kEight},
+              {"16", AttentionBits::kSixteen}},
+             "Bits. By default, 8 only where --scheme auto measured that they will do [measured]");
+}
+
 void add_sampling(CLI::App& command, Arguments& arguments) {
   add_integer<int>(command, "-W,--width", arguments.request.width, "In pixels [the model's]");
   add_integer<int>(command, "-H,--height", arguments.request.height, "In pixels [the model's]");
@@ -128,6 +140,7 @@ void add_generate(CLI::App& command, Arguments& arguments) {
       ->check(CLI::Range(1, 100000));
   add_schemes(command, "--quantize", arguments.pipeline.quantization,
               "Quantize the transformer while loading it [none]");
+  add_attention(command, arguments.pipeline);
 }
 
 void add_quantize(CLI::App& command, Arguments& arguments) {
@@ -198,6 +211,7 @@ void add_bench(CLI::App& command, Arguments& arguments) {
   });
   add_schemes(command, "--scheme", arguments.pipeline.quantization,
               "Quantize the transformer while loading it [none]");
+  add_attention(command, arguments.pipeline);
   add_sampling(command, arguments);
   BenchmarkOptions& options = arguments.benchmark;
   add_integer<int>(command, "--prompt-tokens", options.prompt_tokens, "Of each random prompt [26]");

@@ -30,13 +30,16 @@ Fields timing_fields(const Timings& timings) {
 
 Fields run_fields(const ModelInfo& model, const Settings& settings, const Usage& usage) {
   Fields precision;
+  int eight_bit_attentions = 0;
   int64_t weights = 0;
   for (const ComponentInfo& component : model.components) {
     precision[component.name] = component.precision;
+    eight_bit_attentions += component.eight_bit_attentions;
     weights += component.resident_bytes;
   }
   return {{"variant", text_or_null(model.variant)},
           {"precision", precision},
+          {"eight_bit_attention_blocks", eight_bit_attentions},
           {"device", usage.device},
           {"card", usage.device_name},
           {"width", settings.width},
@@ -81,12 +84,17 @@ Report model_report(const ModelInfo& model) {
     if (whole) {
       fields.update({{"precision", component.precision},
                      {"quantized_layers", component.quantized_layers},
+                     {"eight_bit_attention_blocks", component.eight_bit_attentions},
                      {"large_parameters", component.large_parameters},
                      {"resident_bytes", component.resident_bytes}});
       report.text += fmt::format(", {:6.3f} GB in {:<4}", gigabytes(component.resident_bytes),
                                  component.precision);
     }
     report.text += fmt::format("  (tensors: {})\n", list_types(component));
+    if (component.eight_bit_attentions > 0) {
+      report.text += fmt::format("  {:<13} 8-bit attention in {} blocks\n", "",
+                                 component.eight_bit_attentions);
+    }
     weights += component.resident_bytes;
   }
   if (whole) {

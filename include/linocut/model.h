@@ -28,6 +28,7 @@ struct ComponentInfo {
   int64_t parameters = 0;
   int quantized_layers = 0;
   std::map<std::string, int64_t> large_parameters;  // by scheme
+  int eight_bit_attentions = 0;                     // blocks
   int64_t resident_bytes = 0;
   std::map<std::string, int> stored_types;  // how many tensors of each
 };

@@ -8,10 +8,14 @@
 
 namespace linocut {
 
+// kMeasured takes 8 bits in the blocks where Scheme::kAuto found them to be within its budget.
+enum class AttentionBits : uint8_t { kMeasured, kEight, kSixteen };
+
 struct PipelineOptions {
   ModelSource source;
   Quantization quantization;    // while loading
   std::string device = "auto";  // or "cpu", "cuda" or "cuda:N"
+  AttentionBits attention = AttentionBits::kMeasured;
 };
 
 // Which of PyTorch's generators the seed is for.

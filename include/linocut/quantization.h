@@ -49,8 +49,9 @@ struct Quantization {
   Scheme text_encoder = Scheme::kNone;
   std::vector<std::string> include;  // if there are any, all other layers stay dense
   std::vector<std::string> exclude;
-  std::vector<Pin> pins;       // these come before all else, and the last that matches wins
-  double error_budget = 0.04;  // for kAuto, as a share of a layer's output
+  std::vector<Pin> pins;           // these come before all else, and the last that matches wins
+  double error_budget = 0.04;      // for kAuto, as a share of a layer's output
+  double attention_budget = 0.03;  // the same for 8-bit attention
   CalibrationOptions calibration;
 };
 

@@ -100,6 +100,7 @@ void shape_layer(BoundLayer& bound, const std::optional<StoredTensor>& smoothing
   layer.weight = Tensor::shaped(form.weight, layer.weight.rows, inputs);
   layer.input = {form.input, smoothing ? Tensor::shaped(DType::kF32, 1, inputs) : Tensor(),
                  form.rotation};
+  layer.eight_bit_attention = bound.packable && bound.recipe.eight_bit_attention;
   if (!smoothing) return;
   bound.bindings.push_back({bound.names[0] + kSmoothingSuffix,
                             WeightKind::kVector,
@@ -110,7 +111,7 @@ void shape_layer(BoundLayer& bound, const std::optional<StoredTensor>& smoothing
 
 BoundLayer bind_layer(const std::string& component, const Weight& weight, const TensorSet& set,
                       Unclaimed& unclaimed) {
-  BoundLayer bound{.component = component, .layer = weight.layer};
+  BoundLayer bound{.component = component, .layer = weight.layer, .packable = weight.packable};
   for (const auto& part : weight.parts)
     bound.names.push_back(part.name.substr(0, part.name.rfind('.')));
   const int64_t inputs = weight.tensor->cols;

@@ -30,6 +30,7 @@ struct BoundLayer {
   std::string component;
   std::vector<std::string> names;
   Layer* layer = nullptr;
+  bool packable = false;  // it feeds attention that can run in 8 bits
   LayerRecipe recipe;
   std::vector<Binding> bindings;  // one for each name, and then perhaps the smoothing vector
 

@@ -46,6 +46,10 @@ Receipt parse(const Json& json, const fs::path& path) {
       if (!scheme || scheme == Scheme::kAuto) fail_damaged(path, "a layer's scheme is unknown");
       LayerRecipe recipe{*scheme};
       if (!layer.at("error").is_null()) recipe.error = layer.at("error").get<double>();
+      if (layer.contains("attention")) {
+        recipe.eight_bit_attention = layer["attention"].at("bits") == 8;
+        recipe.attention_error = layer["attention"].at("error_in_8_bits").get<double>();
+      }
       record.layers.emplace_back(layer.at("name"), recipe);
     }
   }
@@ -90,6 +94,9 @@ std::string to_json(const Receipt& receipt) {
       layers.push_back({{"name", layer},
                         {"scheme", name_of(recipe.scheme)},
                         {"error", recipe.error ? Fields(*recipe.error) : Fields()}});
+      if (!recipe.attention_error) continue;
+      layers.back()["attention"] = {{"bits", recipe.eight_bit_attention ? 8 : 16},
+                                    {"error_in_8_bits", *recipe.attention_error}};
     }
     json["components"][name] = {{"quantized_layers", component.quantized_layers},
                                 {"layers", layers}};

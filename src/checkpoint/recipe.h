@@ -12,6 +12,9 @@ struct LayerRecipe {
   Scheme scheme = Scheme::kNone;  // never kAuto
   std::vector<float> smoothing;   // optional: the input is multiplied by it, the weight divided
   std::optional<double> error;    // measured, as a share of the output
+  // Of the attention that follows, if the layer gives queries, keys and values.
+  bool eight_bit_attention = false;
+  std::optional<double> attention_error;  // what 8 bits cost it, whether or not it takes them
 };
 
 // By "component/layer".

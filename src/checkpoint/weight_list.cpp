@@ -57,7 +57,7 @@ void WeightList::convolution(Layer& to, const std::string& layer, int64_t output
 }
 
 void WeightList::host_table(StoredTensor& to, const std::string& name, const Shape& shape) {
-  weights_.push_back({WeightKind::kHostTable, {{name, shape}}, nullptr, nullptr, &to});
+  weights_.push_back({WeightKind::kHostTable, {{name, shape}}, nullptr, false, nullptr, &to});
 }
 
 bool WeightList::ignores(const std::string& name) const {

@@ -26,6 +26,7 @@ struct Weight {
   WeightKind kind;
   std::vector<Part> parts;
   Tensor* tensor = nullptr;
+  bool packable = false;          // it feeds attention that can run in 8 bits
   Layer* layer = nullptr;         // if it may be quantized
   StoredTensor* table = nullptr;  // for kHostTable
 };
@@ -41,6 +42,8 @@ class WeightList {
   void linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs);
   // One without a bias, which may be quantized.
   void large_linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs);
+  // Says that the latest layer feeds attention that can run in 8 bits.
+  void mark_packable() { weights_.back().packable = true; }
   void convolution(Layer& to, const std::string& layer, int64_t outputs, int64_t inputs, int side,
                    bool upsampling = false);
   void host_table(StoredTensor& to, const std::string& name, const Shape& shape);

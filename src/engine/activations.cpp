@@ -1,13 +1,14 @@
 #include "engine/activations.h"
 
 #include <algorithm>
+#include <set>
 
 #include "checkpoint/loader.h"
-#include "core/elements.h"
 #include "core/fail.h"
 #include "core/stopwatch.h"
 #include "engine/device.h"
 #include "engine/render.h"
+#include "models/layers.h"
 #include "ops/workspace.h"
 
 namespace linocut {
@@ -16,31 +17,49 @@ namespace {
 constexpr int64_t kRowsPerUse = 32;
 constexpr int64_t kHeldOutRows = 256;
 
+// Evenly spaced rows, at least `wanted` of them where there are so many.
+std::vector<float> sample(Context& context, const Tensor& from, uint32_t phase,
+                          int64_t wanted = kRowsPerUse) {
+  const int64_t stride = std::max<int64_t>(from.rows / wanted, 1);
+  Tensor spaced = from.slice_rows(phase % (stride + from.rows % stride), from.rows / stride);
+  spaced.row_bytes *= stride;
+  return context.download_floats(map(context, spaced, op::Function::kIdentity));
+}
+
 class Watcher final : public LayerHooks {
  public:
   Watcher(Backend& backend, Observer& observer) : backend_(backend), observer_(observer) {}
 
   std::map<const Layer*, Activations> seen;
   std::map<const Layer*, const BoundLayer*> streamed;
+  std::set<const Layer*> packable;
+  int64_t held_out_passes = 0;
   bool fitting = true;
 
   void see_input(Context& context, const Layer& layer, const Tensor& input) override {
     const auto found = seen.find(&layer);
     if (found == seen.end()) return;
-    const int64_t stride = std::max<int64_t>(input.rows / kRowsPerUse, 1);
-    const Buffer sample = context.make(input.rows / stride, input.cols);
-    if (context.is_rehearsal()) return;
-
     Activations& activations = found->second;
-    Tensor spaced =
-        input.slice_rows(activations.random() % (stride + input.rows % stride), sample.rows);
-    spaced.row_bytes *= stride;
-    context.run(op::Map{.x = spaced, .out = sample});
-    context.download(sample, [&](const Tensor& host) {
-      for (int64_t row = 0; row < host.rows; ++row) {
-        keep({host.row<uint16_t>(row), static_cast<size_t>(host.cols)}, activations);
-      }
-    });
+    const std::vector<float> rows =
+        sample(context, input, context.is_rehearsal() ? 0 : activations.random());
+    for (size_t at = 0; at < rows.size(); at += input.cols)
+      keep(std::span(rows).subspan(at, input.cols), activations);
+  }
+
+  void see_attention(Context& context, const Layer& qkv_layer, const Tensor& exact,
+                     const std::function<Buffer()>& in_eight_bits) override {
+    if (!packable.contains(&qkv_layer) || (fitting && !context.is_rehearsal())) return;
+    Activations& activations = seen.at(&qkv_layer);
+    const uint32_t phase = context.is_rehearsal() ? 0 : activations.random();
+    // Every step counts, so a long schedule gives fewer rows from each.
+    const auto append = [&](const Tensor& from, std::vector<float>& to) {
+      const std::vector<float> rows =
+          sample(context, from, phase, ceil_div(kHeldOutRows, held_out_passes));
+      to.insert(to.end(), rows.begin(), rows.end());
+    };
+    append(exact, activations.attention);
+    append(in_eight_bits(), activations.eight_bit_attention);
+    activations.attention_width = exact.cols;
   }
 
   Buffer fetch_weight(Context& context, const Layer& layer) override {
@@ -55,12 +74,9 @@ class Watcher final : public LayerHooks {
   }
 
  private:
-  void keep(std::span<const uint16_t> row, Activations& activations) const {
+  void keep(std::span<const float> row, Activations& activations) const {
     if (fitting) {
-      for (size_t i = 0; i < row.size(); ++i) {
-        const double value = from_bf16(row[i]);
-        activations.squares[i] += value * value;
-      }
+      for (size_t i = 0; i < row.size(); ++i) activations.squares[i] += double{row[i]} * row[i];
       return;
     }
     // Reservoir sampling.
@@ -129,14 +145,21 @@ std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
                                                         const CalibrationRun& run, Backend& backend,
                                                         Observer& observer) {
   Watcher watcher(backend, observer);
-  for (const BoundLayer* layer : watched)
+  for (const BoundLayer* layer : watched) {
     watcher.seen[layer->layer].squares.resize(layer->layer->weight.cols);
+    if (layer->packable) watcher.packable.insert(layer->layer);
+  }
+  for (const Job& job : std::span(run.jobs).subspan(run.fitting))
+    watcher.held_out_passes += job.settings.steps * job.prompts.size();
   for (const BoundLayer* layer : model.layers()) {
     if (layer->recipe.scheme != Scheme::kNone) fail_as_quantized(*layer);
     watcher.streamed[layer->layer] = layer;
   }
   const auto work_of = [&](const Job& job) -> Work {
-    return [&](Context& context) { denoise(context, model.model(), job); };
+    return [&](Context& context) {
+      PromptCache empty;
+      denoise(context, model.model(), job, empty);
+    };
   };
   const auto most_working_bytes = [&] {
     int64_t most = 0;

@@ -9,10 +9,13 @@ namespace linocut {
 
 // What one layer saw while the dense model ran.
 struct Activations {
-  std::vector<double> squares;                  // of each channel, over the jobs for fitting
-  std::vector<std::vector<uint16_t>> held_out;  // BF16 rows, drawn evenly from the other jobs
+  std::vector<double> squares;               // of each channel, over the jobs for fitting
+  std::vector<std::vector<float>> held_out;  // rows drawn evenly from the other jobs
   int64_t held_out_seen = 0;
   std::mt19937 random;
+  // Held-out rows of the attention that follows the layer, exact and in 8 bits.
+  std::vector<float> attention, eight_bit_attention;
+  int64_t attention_width = 0;
 };
 
 struct CalibrationRun {

@@ -14,6 +14,7 @@ Engine::Engine(const PipelineOptions& options, Observer& observer, std::optional
       device_(options.device, std::launch::async, observer),
       model_(options.source, observer),
       quantization_(options.quantization),
+      attention_(options.attention),
       recipe_(std::move(recipe)) {}
 
 Usage Engine::usage() {
@@ -27,6 +28,8 @@ void Engine::prepare() {
   usage_.idle_bytes = backend().peak_bytes();
   if (!recipe_) recipe_ = choose_recipe(model_, quantization_, device_, observer_);
   model_.apply(*recipe_);
+  if (attention_ != AttentionBits::kMeasured)
+    model_.force_attention(attention_ == AttentionBits::kEight);
   workspace_.emplace(backend(), observer_);
 }
 
@@ -70,7 +73,7 @@ Rendering Engine::run(Job job, std::vector<Op>* log) {
   compute(
       [&](Context& context) {
         if (log != nullptr) context.record_into(*log);
-        result = render(context, model_.model(), job);
+        result = render(context, model_.model(), job, prompts_);
       },
       fmt::format("a {}x{} image", job.settings.width, job.settings.height));
   return result;

@@ -30,9 +30,11 @@ class Engine {
   Device device_;  // first, so that it opens while the rest is read
   OpenModel model_;
   Quantization quantization_;
+  AttentionBits attention_;
   std::optional<Recipe> recipe_;
   std::optional<Workspace> workspace_;  // once the model is bound
   std::vector<std::shared_ptr<std::byte>> weights_;
+  PromptCache prompts_;
   Usage usage_;
 };
 

@@ -28,8 +28,9 @@ ModelInfo inspect(const fs::path& path) {
   Job longest{{info.side, info.side, variant.steps, variant.cfg}};
   longest.prompts.resize(longest.settings.guided() ? 2 : 1,
                          std::vector<int32_t>(open.model().limits().tokens));
+  PromptCache empty;
   info.working_bytes =
-      working_bytes([&](Context& context) { render(context, open.model(), longest); });
+      working_bytes([&](Context& context) { render(context, open.model(), longest, empty); });
   return info;
 }
 

@@ -5,7 +5,6 @@
 
 #include "checkpoint/loader.h"
 #include "checkpoint/streaming.h"
-#include "core/convert.h"
 #include "core/distance.h"
 #include "core/parallel.h"
 #include "models/layers.h"
@@ -97,19 +96,23 @@ std::vector<float> LayerTrial::output_under(const LayerRecipe& recipe) const {
   const auto weights =
       load_weights(with_recipe(dense_, recipe, layer).bindings, backend_, "", observer_);
   const auto& rows = activations_.held_out;
-  std::vector<float> output(rows.size() * layer.weight.rows);
+  std::vector<float> output;
   const Work work = [&](Context& context) {
     Buffer x = context.upload(
         DType::kBf16, rows.size(), layer.weight.cols,
-        [&](int64_t row, auto to) { widen(DType::kBf16, rows[row].data(), to.size(), to.data()); });
-    context.download(project(context, std::move(x), layer, DType::kF32), [&](const Tensor& host) {
-      for (int64_t row = 0; row < host.rows; ++row) {
-        std::copy_n(host.row<float>(row), host.cols, &output[row * host.cols]);
-      }
-    });
+        [&](int64_t row, auto to) { std::copy(rows[row].begin(), rows[row].end(), to.begin()); });
+    output = context.download_floats(project(context, std::move(x), layer, DType::kF32));
   };
   workspace_.run(work, working_bytes(work));
   return output;
+}
+
+std::optional<double> LayerTrial::attention_error() const {
+  const std::vector<float>& exact = activations_.attention;
+  if (exact.empty()) return {};
+  const int64_t width = activations_.attention_width;
+  return error_of(activations_.eight_bit_attention.data(), exact.data(),
+                  {std::ssize(exact) / width, width, width});
 }
 
 LayerRecipe LayerTrial::measured(LayerRecipe recipe) const {

@@ -16,6 +16,8 @@ class LayerTrial {
   // The recipe, with its error on the held-out rows: each row's as a share of its dense output,
   // in the root mean square, for the worst of the layers that share the input.
   LayerRecipe measured(LayerRecipe recipe) const;
+  // The same measure, for 8 bits in the attention that follows, if it can take them.
+  std::optional<double> attention_error() const;
 
  private:
   std::vector<float> output_under(const LayerRecipe& recipe) const;

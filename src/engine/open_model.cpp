@@ -46,6 +46,7 @@ ComponentInfo describe(const BoundComponent& component) {
   for (const BoundLayer& layer : component.layers) {
     info.parameters += layer.parameters();
     info.large_parameters[name_of(layer.recipe.scheme)] += layer.parameters();
+    if (layer.layer->eight_bit_attention) ++info.eight_bit_attentions;
     schemes.insert(layer.recipe.scheme == Scheme::kNone ? "bf16" : name_of(layer.recipe.scheme));
   }
   info.precision = schemes.empty() ? "bf16" : fmt::format("{}", fmt::join(schemes, "+"));
@@ -119,6 +120,11 @@ void OpenModel::apply(const Recipe& recipe) {
       }
     }
   }
+}
+
+void OpenModel::force_attention(bool eight_bits) {
+  for (const BoundLayer* bound : layers())
+    bound->layer->eight_bit_attention = bound->packable && eight_bits;
 }
 
 std::vector<const BoundLayer*> OpenModel::layers() const {

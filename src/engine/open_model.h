@@ -27,6 +27,7 @@ class OpenModel {
   void bind();
   // Dense layers that the recipe names will be quantized as they are read.
   void apply(const Recipe& recipe);
+  void force_attention(bool eight_bits);
   const std::vector<BoundComponent>& components() const { return components_; }
   std::vector<const BoundLayer*> layers() const;
   int64_t weight_bytes() const;

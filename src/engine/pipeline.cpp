@@ -21,6 +21,8 @@ std::string parameters_text(const Request& request, const Settings& settings,
       request.rng == Rng::kCpu ? "CPU" : "GPU");
   for (const ComponentInfo& component : model.components) {
     text += fmt::format(", {}: {}", component.name, component.precision);
+    if (component.eight_bit_attentions == 0) continue;
+    text += fmt::format(", 8-bit attention blocks: {}", component.eight_bit_attentions);
   }
   return text + ", Version: linocut " LINOCUT_VERSION;
 }

@@ -122,8 +122,13 @@ LayerRecipe decide(const BoundLayer& layer, const LayerTrial& trial, const Quant
   if (wish.scheme == Scheme::kFp8Calibrated) return trial.measured({wish.scheme, smoothing});
 
   LayerRecipe eight = best_in_eight_bits(trial, smoothing);
-  if (wish.scheme == Scheme::kAuto)
-    return eight.error <= options.error_budget ? eight : LayerRecipe();
+  if (wish.scheme == Scheme::kAuto) {
+    LayerRecipe chosen = eight.error <= options.error_budget ? eight : LayerRecipe();
+    chosen.attention_error = trial.attention_error();
+    chosen.eight_bit_attention =
+        chosen.attention_error && chosen.attention_error <= options.attention_budget;
+    return chosen;
+  }
   if (layer.layer->weight.cols % kFp4Block != 0) return eight;
   LayerRecipe four = trial.measured({Scheme::kNvfp4, smoothing});
   const double gain = *four.error * *four.error - *eight.error * *eight.error;

@@ -38,7 +38,7 @@ std::vector<uint8_t> to_pixels(Context& context, const Tensor& rgb) {
 
 }  // namespace
 
-Rendering denoise(Context& context, const Model& model, const Job& job) {
+Rendering denoise(Context& context, const Model& model, const Job& job, PromptCache& cache) {
   Stopwatch watch;
   Rendering result;
   const LatentLayout layout = layout_of(model, job);
@@ -48,10 +48,11 @@ Rendering denoise(Context& context, const Model& model, const Job& job) {
   }
   std::vector<Buffer> encoded;
   encoded.reserve(job.prompts.size());
-  for (const auto& tokens : job.prompts) encoded.push_back(model.encode(context, tokens));
+  for (const auto& tokens : job.prompts) encoded.push_back(cache.encode(context, model, tokens));
   // Before the wait, so that the host's part of it hides behind the encoder.
   const Buffer patches =
       upload_patches(context, layout, noise.valid() ? noise.get() : std::vector<float>());
+  for (size_t i = 0; i < encoded.size(); ++i) cache.keep(context, job.prompts[i], encoded[i]);
   context.synchronize();
   result.timings.encode_s = watch.lap();
 
@@ -63,9 +64,9 @@ Rendering denoise(Context& context, const Model& model, const Job& job) {
   return result;
 }
 
-Rendering render(Context& context, const Model& model, const Job& job) {
+Rendering render(Context& context, const Model& model, const Job& job, PromptCache& cache) {
   const Stopwatch whole;
-  Rendering result = denoise(context, model, job);
+  Rendering result = denoise(context, model, job, cache);
   const Stopwatch decoding;
   context.progress("decode", 0, 1);
   result.image = {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/job.h"
+#include "engine/prompt_cache.h"
 
 namespace linocut {
 
@@ -9,10 +10,10 @@ struct Rendering : Result {
 };
 
 // Gives the final latent, and the times of encoding and of a step.
-Rendering denoise(Context& context, const Model& model, const Job& job);
+Rendering denoise(Context& context, const Model& model, const Job& job, PromptCache& cache);
 
 // From token ids to pixels.
-Rendering render(Context& context, const Model& model, const Job& job);
+Rendering render(Context& context, const Model& model, const Job& job, PromptCache& cache);
 
 // The velocities under the job's first prompt, at the first, middle and last step of the straight
 // path from its noise to `latent`.

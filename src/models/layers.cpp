@@ -56,11 +56,20 @@ Buffer project(Context& context, Buffer x, const Layer& layer, DType type) {
 Buffer self_attention(Context& context, Buffer input, const Layer& qkv_layer,
                       const op::HeadRotation& rotation, bool causal) {
   const op::Heads& heads = rotation.heads;
-  const Buffer qkv = context.make(input.rows, heads.qkv_width());
-  context.run(op::QkvLinear{input, weight_for(context, qkv_layer, input), rotation, qkv});
+  const Buffer weight = weight_for(context, qkv_layer, input);
+  const auto attend = [&](bool packed) {
+    const Buffer qkv =
+        context.make(round_up(input.rows, packed ? op::kPackedPadding : 1), heads.qkv_width());
+    Buffer mixed = context.make(input.rows, heads.queries * heads.dim);
+    context.run(op::QkvLinear{input, weight, rotation, qkv, packed});
+    context.run(op::Attention{qkv, heads, causal, mixed, packed});
+    return mixed;
+  };
+  Buffer mixed = attend(qkv_layer.eight_bit_attention);
+  if (context.hooks() != nullptr) {
+    context.hooks()->see_attention(context, qkv_layer, mixed, [&] { return attend(true); });
+  }
   input.release();
-  Buffer mixed = context.make(qkv.rows, heads.queries * heads.dim);
-  context.run(op::Attention{qkv, heads, causal, mixed});
   return mixed;
 }
 

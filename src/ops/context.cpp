@@ -22,6 +22,16 @@ void Context::download(const Tensor& from, const HostAccess& read) {
   if (!is_rehearsal()) backend_->download(from, read);
 }
 
+std::vector<float> Context::download_floats(const Tensor& from) {
+  std::vector<float> values;
+  download(from, [&](const Tensor& host) {
+    values.resize(host.rows * host.cols);
+    for (int64_t row = 0; row < host.rows; ++row)
+      widen(host.type, host.row(row), host.cols, &values[row * host.cols]);
+  });
+  return values;
+}
+
 void Context::run(const Op& op) {
   if (is_rehearsal()) return;
   observer_->throw_if_cancelled();

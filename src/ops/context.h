@@ -16,6 +16,9 @@ class LayerHooks {
  public:
   virtual ~LayerHooks() = default;
   virtual void see_input(Context& context, const Layer& layer, const Tensor& input) = 0;
+  // `in_eight_bits` computes the same attention as `exact`, in 8 bits.
+  virtual void see_attention(Context& context, const Layer& qkv_layer, const Tensor& exact,
+                             const std::function<Buffer()>& in_eight_bits) = 0;
   virtual Buffer fetch_weight(Context& context, const Layer& layer) = 0;
 };
 
@@ -40,6 +43,8 @@ class Context {
   Buffer upload(DType type, int64_t rows, int64_t cols,
                 const std::function<void(int64_t row, std::span<float>)>& fill_row);
   void download(const Tensor& from, const HostAccess& read);
+  // Row after row. Empty in a rehearsal.
+  std::vector<float> download_floats(const Tensor& from);
 
   void run(const Op& op);
   void synchronize();

@@ -24,13 +24,17 @@ Cost pass(std::string_view name, const Tensor& x, double moved) {
 
 Cost cost(const op::Linear& op) { return product("linear", op.x, op.layer.weight, op.out); }
 Cost cost(const op::GatedLinear& op) { return product("gated linear", op.x, op.weight, op.out); }
-Cost cost(const op::QkvLinear& op) { return product("qkv linear", op.x, op.weight, op.out); }
+Cost cost(const op::QkvLinear& op) {
+  return product(op.packed ? "packing qkv linear" : "qkv linear", op.x, op.weight, op.out);
+}
 Cost cost(const op::Convolution& op) {
   return product(op.upsample ? "upsample" : "convolution", op.x, op.layer.weight, op.out);
 }
 Cost cost(const op::Attention& op) {
-  return {fmt::format("attention {}x{}x{}", op.qkv.rows, op.heads.queries, op.heads.dim),
-          (op.causal ? 2.0 : 4.0) * op.out.rows * op.out.rows * op.out.cols, bytes(op.qkv, op.out)};
+  return {fmt::format("{}attention {}x{}x{}", op.packed ? "8-bit " : "", op.out.rows,
+                      op.heads.queries, op.heads.dim),
+          (op.causal ? 2.0 : 4.0) * op.out.rows * op.out.rows * op.out.cols,
+          bytes(op.qkv) / (op.packed ? 2 : 1) + bytes(op.out)};
 }
 Cost cost(const op::RowPass& op) {
   const Tensor& branch = op.branch.values;

@@ -20,6 +20,7 @@ struct Layer {
   Tensor weight;  // [outputs, inputs]
   Tensor bias;    // optional
   InputForm input;
+  bool eight_bit_attention = false;  // on its output, if that is queries, keys and values
 };
 
 struct Grid {
@@ -86,12 +87,20 @@ struct HeadRotation {
   Rotary rotary;
 };
 
+// 8-bit attention, for heads of kMaxHeadDim: INT8 queries with a scale for each token, mean-centred
+// INT8 keys and FP8 values with one for each group of tokens, and FP8 weights. Between its two
+// operations, qkv is `packed`: its layout is the back end's own, and its rows are padded.
+constexpr int kPackedGroup = 16;
+constexpr int kPackedPadding = 192;
+constexpr int kPackedWeightLog2 = 7;  // where a row's largest weight is put
+
 // out = [queries | keys | values] of x
 struct QkvLinear {
   Tensor x;
   Tensor weight;
   HeadRotation rotation;
   Tensor out;
+  bool packed = false;
 };
 
 // Softmax attention at scale dim^-0.5. Consecutive query heads share a key head.
@@ -100,6 +109,7 @@ struct Attention {
   Heads heads;
   bool causal = false;
   Tensor out;
+  bool packed = false;
 };
 
 // out = softmax(scale * scores), by rows

@@ -68,6 +68,84 @@ Case attention(int tokens, op::Heads heads, bool causal, bool harsh = false) {
           }};
 }
 
+enum class Data : uint8_t { kGaussian, kOffsetKeys, kLeaningValues, kOutliers };
+
+// The weight is the identity, and positions are zero, so the heads are the input's own, normalized.
+Matrix make_packed_input(Rig& rig, int tokens, op::Heads heads, Data data) {
+  Matrix x = rig.gaussian(tokens, heads.qkv_width());
+  for (int token = 0; token < tokens; ++token) {
+    for (int col = 0; col < x.cols; ++col) {
+      const bool value = col >= (heads.queries + heads.keys) * heads.dim;
+      const bool key = !value && col >= heads.queries * heads.dim;
+      if (data == Data::kOffsetKeys && key) x(token, col) += col % 16 == 0 ? 30 : 0;
+      if (data == Data::kLeaningValues && value) x(token, col) += 4;
+      if (data == Data::kOutliers && value)
+        x(token, col) *= token == 70 ? 1e6 : token / 16 == 2 ? 0 : 1;
+    }
+  }
+  return x;
+}
+
+// `sharpness` is the deviation of the scores: 0 gives flat rows, and 4 peaked ones.
+Case packed_attention(int tokens, op::Heads heads, Data data, double sharpness, double tolerance) {
+  return {
+      fmt::format("packed_attention_{}x{}_data{}_sharpness{}", tokens, heads.queries,
+                  static_cast<int>(data), sharpness),
+      [=](Rig& rig) {
+        const int width = heads.qkv_width();
+        auto [x, qkv] = rig.put(DType::kBf16, make_packed_input(rig, tokens, heads, data));
+        Matrix identity{width, width};
+        for (int i = 0; i < width; ++i) identity(i, i) = 1;
+        // An offset of 30 in one channel of 16 makes the norm shrink the rest 7.5 times.
+        const double key_gain = data == Data::kOffsetKeys ? 7.5 : 1;
+        const Operand gains[2] = {
+            rig.put(DType::kF32, rig.gaussian(1, heads.dim, 0.1 * sharpness + 1e-9, sharpness)),
+            rig.put(DType::kF32, rig.gaussian(1, heads.dim, 0.1, key_gain))};
+        for (size_t at = 0; at < qkv.values.size(); at += heads.dim) {
+          const int head = at % width / heads.dim;
+          if (head >= heads.queries + heads.keys) continue;
+          double* first = &qkv.values[at];
+          const double rms =
+              std::sqrt(std::transform_reduce(first, first + heads.dim, first, 0.0) / heads.dim);
+          for (int i = 0; i < heads.dim; ++i)
+            first[i] *= gains[head < heads.queries ? 0 : 1].values(0, i) / rms;
+        }
+        const op::Rotary still{rig.put(DType::kF32, {tokens, 3}).tensor,
+                               rig.gains(heads.dim / 2).tensor};
+        const Tensor packed = rig.blank(DType::kBf16, round_up(tokens, op::kPackedPadding), width);
+        const Tensor out = rig.blank(DType::kBf16, tokens, heads.queries * heads.dim);
+        rig.run(op::QkvLinear{x,
+                              rig.put(DType::kBf16, identity).tensor,
+                              {heads, gains[0].tensor, gains[1].tensor, 1e-9F, still},
+                              packed,
+                              true});
+        rig.run(op::Attention{packed, heads, false, out, true});
+        rig.expect_close(out, attend(qkv, heads, false), tolerance);
+      }};
+}
+
+// FP8 is off by up to 1/16, and by 2.65% in the mean square. Where values have no mean, nothing
+// averages out, so weights and values cost 3.7% together, and the worst row of a few thousand may
+// take twice that. INT8 scores add 1% for each unit of sharpness.
+std::vector<Case> packed_cases() {
+  using enum Data;
+  constexpr op::Heads kTwo{2, 2, 128};
+  std::vector<Case> cases;
+  for (const int tokens : {1, 15, 17, 95, 96, 97, 192, 193, 577, 673, 1250}) {
+    cases.push_back(packed_attention(tokens, kTwo, kGaussian, 1, 0.08));
+  }
+  cases.insert(cases.end(),
+               {packed_attention(700, kTwo, kGaussian, 0, 0.08),
+                packed_attention(700, kTwo, kGaussian, 4, 0.12),
+                packed_attention(700, kTwo, kOffsetKeys, 1, 0.08),
+                // One token is all of the result, so one weight's worst rounding adds to the rest.
+                packed_attention(700, kTwo, kOutliers, 1, 0.0625 + 0.0265 + 0.04),
+                packed_attention(1000, {24, 3, 128}, kGaussian, 1, 0.08),
+                // Here rounding does average out, and what remains is the bias of a long sum.
+                packed_attention(4128, {1, 1, 128}, kLeaningValues, 1, 0.02)});
+  return cases;
+}
+
 Case softmax_rows(int cols) {
   return {fmt::format("softmax_{}", cols), [=](Rig& rig) {
             auto [scores, expected] = rig.put(DType::kF32, rig.gaussian(5, cols, 20, -3000));
@@ -81,7 +159,7 @@ Case softmax_rows(int cols) {
 }  // namespace
 
 std::vector<Case> attention_cases() {
-  std::vector<Case> cases;
+  std::vector<Case> cases = packed_cases();
   for (const int tokens : {1, 31, 64, 65, 79, 80, 81, 127, 128, 129, 176, 177, 192, 193, 385}) {
     cases.push_back(attention(tokens, {2, 2, 128}, false));
     cases.push_back(attention(tokens, {4, 2, 128}, true));

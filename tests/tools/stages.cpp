@@ -1,10 +1,9 @@
 // Runs each stage of a model alone, on given inputs, so that a test can hold it to its oracle.
-//   linocut_test_stages MODEL DEVICE SCHEME PROMPT INPUTS OUTPUTS
+//   linocut_test_stages MODEL DEVICE SCHEME PROMPT INPUTS OUTPUTS [--8-bit-attention]
 // INPUTS holds "text" [tokens, width], "latent" [channels, height, width] and "time" [1].
 #include <iostream>
 
 #include "checkpoint/safetensors.h"
-#include "core/convert.h"
 #include "engine/engine.h"
 #include "sampling/euler.h"
 
@@ -16,16 +15,6 @@ using Values = std::vector<float>;
 Values read_all(const StoredTensor& tensor) {
   Values values(tensor.elements());
   tensor.read_floats(0, values);
-  return values;
-}
-
-Values download(Context& context, const Tensor& tensor) {
-  Values values(tensor.rows * tensor.cols);
-  context.download(tensor, [&](const Tensor& host) {
-    for (int64_t row = 0; row < host.rows; ++row) {
-      widen(host.type, host.row(row), host.cols, &values[row * host.cols]);
-    }
-  });
   return values;
 }
 
@@ -46,14 +35,15 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
   const Buffer velocity = context.make(DType::kF32, patches.rows, patches.cols);
   model.prepare(context, {&prompt, 1}, layout, times)->predict(context, 0, 0, patches, velocity);
   return {{"tokens", Values(tokens.begin(), tokens.end())},
-          {"encoded", download(context, model.encode(context, tokens))},
+          {"encoded", context.download_floats(model.encode(context, tokens))},
           {"velocity", download_patches(context, layout, velocity)},
-          {"decoded", download(context, model.decode(context, latent, layout.grid))}};
+          {"decoded", context.download_floats(model.decode(context, latent, layout.grid))}};
 }
 
 void run(const std::vector<std::string>& arguments) {
   Observer silent;
-  Engine engine({{arguments.at(1)}, {scheme_named(arguments.at(3)).value()}, arguments.at(2)},
+  const auto bits = arguments.size() > 7 ? AttentionBits::kEight : AttentionBits::kMeasured;
+  Engine engine({{arguments.at(1)}, {scheme_named(arguments.at(3)).value()}, arguments.at(2), bits},
                 silent);
   const Model& model = engine.open_model().model();
   const auto tokens = engine.make_job({arguments.at(4), "", 64, 64}).prompts[0];

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <vector>
 
 #include "backends/cpu/kernels.h"
@@ -18,26 +19,60 @@ void widen_all(const Tensor& from, std::vector<float>& to) {
   }
 }
 
+// To the values that `type` can hold, with one scale for each run of them.
+void round_in_runs(std::span<float> values, int64_t run, DType type) {
+  thread_local std::vector<std::byte> codes;
+  codes.resize(run);
+  for (size_t first = 0; first < values.size(); first += run) {
+    const int64_t count = std::min<int64_t>(run, values.size() - first);
+    float scale = 0;
+    store_row(&values[first], {type, 1, count, count, codes.data(), &scale}, 0);
+    widen(type, codes.data(), count, &values[first]);
+    scale_and_shift(&values[first], count, scale, nullptr, nullptr);
+  }
+}
+
+LINOCUT_VECTORIZED void round_weights(float* weights, int64_t count) {
+  const float factor = (1 << op::kPackedWeightLog2) / largest_magnitude(weights, count);
+  for (int64_t i = 0; i < count; ++i) weights[i] = from_fp8(to_fp8(weights[i] * factor)) / factor;
+}
+
+void centre(std::vector<float>& keys, int64_t dim) {
+  std::vector<float> shift(dim);
+  for (size_t at = 0; at < keys.size(); at += dim)
+    scale_and_shift(shift.data(), dim, 1, nullptr, &keys[at]);
+  scale_and_shift(shift.data(), dim, -1.0F * dim / keys.size(), nullptr, nullptr);
+  for (size_t at = 0; at < keys.size(); at += dim)
+    scale_and_shift(&keys[at], dim, 1, nullptr, shift.data());
+}
+
 void attend(const op::Attention& op, int head, int64_t first, int64_t count) {
   thread_local std::vector<float> queries, keys_or_values, scores;
   const op::Heads& heads = op.heads;
   const int64_t dim = heads.dim;
   const int key_head = heads.queries + head / (heads.queries / heads.keys);
-  const int64_t length = op.causal ? first + count : op.qkv.rows;
+  const int64_t length = op.causal ? first + count : op.out.rows;
   const Tensor context = op.qkv.slice_rows(0, length);
 
   widen_all(op.qkv.slice_rows(first, count).slice_cols(head * dim, dim), queries);
   widen_all(context.slice_cols(key_head * dim, dim), keys_or_values);
+  if (op.packed) {
+    round_in_runs(queries, dim, DType::kInt8);
+    centre(keys_or_values, dim);
+    round_in_runs(keys_or_values, op::kPackedGroup * dim, DType::kInt8);
+  }
   scores.resize(count * length);
   multiply({count, length, dim}, queries.data(), keys_or_values.data(), scores.data());
   for (int64_t r = 0; r < count; ++r) {
     float* row = &scores[r * length];
     const int64_t visible = op.causal ? first + r + 1 : length;
     softmax(row, visible, 1 / std::sqrt(static_cast<float>(dim)));
+    if (op.packed) round_weights(row, visible);
     std::fill(row + visible, row + length, 0.0F);
   }
   std::vector<float>& mixed = queries;
   widen_all(context.slice_cols((key_head + heads.keys) * dim, dim), keys_or_values);
+  if (op.packed) round_in_runs(keys_or_values, op::kPackedGroup * dim, DType::kFp8);
   multiply({count, dim, length, false}, scores.data(), keys_or_values.data(), mixed.data());
   for (int64_t r = 0; r < count; ++r) {
     store_row(&mixed[r * dim], op.out.slice_cols(head * dim, dim), first + r);
@@ -47,7 +82,7 @@ void attend(const op::Attention& op, int head, int64_t first, int64_t count) {
 }  // namespace
 
 void run(const op::Attention& op) {
-  const int64_t tokens = op.qkv.rows;
+  const int64_t tokens = op.out.rows;
 #pragma omp parallel for collapse(2) schedule(dynamic)
   for (int head = 0; head < op.heads.queries; ++head) {
     for (int64_t first = 0; first < tokens; first += kQueriesPerTask) {

@@ -128,9 +128,11 @@ void run(const op::Linear& op) {
   project(op, rows_of(op.x), [](int64_t row) { return row; });
 }
 
+// Packing would gain nothing here, so it is left to attention to round as the packed form does.
 void run(const op::QkvLinear& op) {
-  run(op::Linear{.x = op.x, .layer = {op.weight}, .out = op.out});
-  rotate_heads(op.rotation, op.out);
+  const Tensor out = op.out.slice_rows(0, op.x.rows);
+  run(op::Linear{.x = op.x, .layer = {op.weight}, .out = out});
+  rotate_heads(op.rotation, out);
 }
 
 void run(const op::GatedLinear& op) {

@@ -18,6 +18,7 @@ void run(const Device& device, const op::Map& op);
 void run(const Device& device, const op::EulerStep& op);
 void run(const Device& device, const op::ToPixels& op);
 
+void run_packed(const Device& device, const op::QkvLinear& op);
 void rotate_heads(const Device& device, const op::HeadRotation& rotation, const Tensor& qkv);
 
 }  // namespace linocut::cuda

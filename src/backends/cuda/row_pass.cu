@@ -11,12 +11,15 @@ constexpr int kVectors = 4;  // of eight elements, for each thread
 static_assert(kVectors * 8 * 1024 >= op::kMaxRowWidth, "a block must be able to hold a row");
 
 // Calls visit(slot, vector) for each of this thread's vectors that lies inside the row.
-// Eight neighbouring threads hold a run of 256 elements, the largest group that is rotated.
+// Eight neighbouring threads hold a run of 256 elements, the largest group that is rotated. From
+// the lowest, the bits of a vector's place in it come from the thread, thread, slot, thread and
+// slot.
 template <typename Visit>
 __device__ __forceinline__ void for_each_vector(int width, Visit visit) {
 #pragma unroll
   for (int slot = 0; slot < kVectors; ++slot) {
-    const int vector = (threadIdx.x / 8 * kVectors + slot) * 8 + threadIdx.x % 8;
+    const int vector =
+        threadIdx.x / 4 * 8 + threadIdx.x / 8 * 16 + threadIdx.x % 4 + slot % 2 * 4 + slot / 2 * 16;
     if (vector * 8 < width) visit(slot, vector);
   }
 }
@@ -35,8 +38,16 @@ __device__ __forceinline__ void multiply(Float8 (&x)[kVectors], const Tensor& fa
   });
 }
 
-// One Hadamard step for each base-4 digit of an element's place in its group. From the lowest, that
-// place has three bits within a vector, three of the thread's number, and two of the slot.
+// hadamard_step() on four values, of which this thread holds two and the one `distance` away two.
+__device__ __forceinline__ void step_across(float& low, float& high, int distance) {
+  const float sum = low + high;
+  const float difference = __shfl_xor_sync(kWholeWarp, low - high, distance);
+  low = sum + difference;
+  high = sum - difference;
+}
+
+// One step for each base-4 digit of an element's place in its group. No digit lies wholly across
+// threads, which would take four times the shuffles.
 __device__ __forceinline__ void rotate(Float8 (&x)[kVectors], int group) {
 #pragma unroll
   for (int i = 0; i < kVectors * 8; i += 4) {
@@ -45,22 +56,13 @@ __device__ __forceinline__ void rotate(Float8 (&x)[kVectors], int group) {
   }
   if (group == 4) return;
 #pragma unroll
-  for (int i = 0; i < kVectors * 4; ++i) {
-    float& low = x[i / 4].at[i % 4];
-    float& high = x[i / 4].at[i % 4 + 4];
-    const float sum = low + high;
-    const float difference = __shfl_xor_sync(kWholeWarp, low - high, 1);
-    low = sum + difference;
-    high = sum - difference;
-  }
+  for (int i = 0; i < 16; ++i) step_across(x[i / 4].at[i % 4], x[i / 4].at[i % 4 + 4], 1);
   if (group == 16) return;
-  for_each_element(x, [](float& value) {
-    const float neighbour = __shfl_xor_sync(kWholeWarp, value, 2);
-    value = value + neighbour + __shfl_xor_sync(kWholeWarp, value - neighbour, 4);
-  });
+#pragma unroll
+  for (int i = 0; i < 16; ++i) step_across(x[i / 8 * 2].at[i % 8], x[i / 8 * 2 + 1].at[i % 8], 2);
   if (group == 64) return;
 #pragma unroll
-  for (int i = 0; i < 8; ++i) hadamard_step(x[0].at[i], x[1].at[i], x[2].at[i], x[3].at[i]);
+  for (int i = 0; i < 16; ++i) step_across(x[i / 8].at[i % 8], x[i / 8 + 2].at[i % 8], 4);
 }
 
 __device__ __forceinline__ void add_branch(const op::RowPass& op, const uint4 (&branch)[kVectors],

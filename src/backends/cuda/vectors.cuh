@@ -21,6 +21,15 @@ __device__ __forceinline__ float2 unpack_bf16(uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
 }
 
+__device__ __forceinline__ uint32_t pack_fp8(float a, float b, float c, float d) {
+  uint32_t packed;
+  asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
+      "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
+      : "=r"(packed)
+      : "f"(a), "f"(b), "f"(c), "f"(d));
+  return packed;
+}
+
 // The low byte of each.
 __device__ __forceinline__ uint32_t pack_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
   return __byte_perm(__byte_perm(a, b, 0x40), __byte_perm(c, d, 0x40), 0x5410);
@@ -47,11 +56,8 @@ struct Float8 {
   }
 
   __device__ uint2 to_fp8(float factor) const {
-    const auto pair = [&](int i) -> uint32_t {
-      return __nv_cvt_float2_to_fp8x2({at[i] * factor, at[i + 1] * factor}, __NV_SATFINITE,
-                                      __NV_E4M3);
-    };
-    return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+    return {pack_fp8(at[0] * factor, at[1] * factor, at[2] * factor, at[3] * factor),
+            pack_fp8(at[4] * factor, at[5] * factor, at[6] * factor, at[7] * factor)};
   }
 
   __device__ uint2 to_int8(float factor) const {

@@ -13,12 +13,13 @@ namespace {
 constexpr int kTimeHidden = 1024;
 
 void declare(Block& block, const std::string& name, const TransformerConfig& config,
-             WeightList& list) {
+             bool attends_to_image, WeightList& list) {
   const std::string attention = name + "attention.";
   const std::string mlp = name + "feed_forward.";
   const int width = config.width;
   list.large_linear(block.qkv, {attention + "to_q", attention + "to_k", attention + "to_v"},
                     {width, width, width}, width);
+  if (attends_to_image && config.heads.dim == op::kMaxHeadDim) list.mark_packable();
   list.vector(block.query_gain, attention + "norm_q.weight", {config.heads.dim});
   list.vector(block.key_gain, attention + "norm_k.weight", {config.heads.dim});
   list.large_linear(block.out, {attention + "to_out.0"}, {width}, width);
@@ -78,14 +79,15 @@ Weights::Weights(const TransformerConfig& config, WeightList& list)
   list.linear(text_embedder, {"cap_embedder.1"}, {width}, config.text_width);
   list.vector(text_pad, "cap_pad_token", {1, width});
   for (int i = 0; i < config.refiner_layers; ++i) {
-    declare(text_blocks[i], fmt::format("context_refiner.{}.", i), config, list);
+    declare(text_blocks[i], fmt::format("context_refiner.{}.", i), config,
+            /*attends_to_image=*/false, list);
   }
   WeightList::Names modulations;
   for (int i = 0; i < std::ssize(image_blocks); ++i) {
     const std::string name = i < config.refiner_layers
                                  ? fmt::format("noise_refiner.{}.", i)
                                  : fmt::format("layers.{}.", i - config.refiner_layers);
-    declare(image_blocks[i], name, config, list);
+    declare(image_blocks[i], name, config, /*attends_to_image=*/true, list);
     modulations.push_back(name + "adaLN_modulation.0");
   }
   list.linear(modulation, modulations, Shape(modulations.size(), kGainCount * width), time_width);

@@ -15,11 +15,12 @@ struct Sums {
   Fragment<kCols>& fragment;
   const Schedule& schedule;
   const Tile& tile;
+  int first_row;           // in the tile
   int output_rows[kRows];  // -1 outside the result
 
   __device__ Sums(Fragment<kCols>& fragment, const Schedule& schedule, const Tile& tile,
                   int first_row)
-      : fragment(fragment), schedule(schedule), tile(tile) {
+      : fragment(fragment), schedule(schedule), tile(tile), first_row(first_row) {
     for (int row = 0; row < kRows; ++row) {
       output_rows[row] = schedule.output_row(tile, first_row + fragment.row(row));
     }

@@ -83,8 +83,8 @@ struct LinearEpilogue {
 };
 
 void run_linear(const Device& device, const Problem& problem, const op::Linear& op) {
-  run<Shape<192, 128>, Shape<128, 128>, Shape<64, 128>, Shape<192, 32>, Shape<64, 32>>(
-      device, problem, LinearEpilogue{op});
+  run<Shape<192, 128>, Shape<192, 96>, Shape<128, 128>, Shape<64, 128>, Shape<192, 32>,
+      Shape<64, 32>>(device, problem, LinearEpilogue{op});
 }
 
 }  // namespace

@@ -58,18 +58,17 @@ struct Fragment {
   }
 };
 
-// A swizzled tile in shared memory, as an operand.
+// A tile in shared memory, as an operand.
 class Operand {
  public:
-  // `transposed_stride` is the distance between runs of 64 columns, where the depth runs down the
-  // tile's rows instead of along them.
-  __device__ explicit Operand(const void* tile, int transposed_stride = 16) {
-    cute::GmmaDescriptor descriptor;
-    descriptor.bitfield.layout_type_ = static_cast<uint8_t>(gmma::LayoutType::B128);
-    descriptor.bitfield.leading_byte_offset_ = transposed_stride / 16;
-    descriptor.bitfield.stride_byte_offset_ = 8 * kTileRowBytes / 16;
-    low_ = descriptor.reg32_[0] + (cute::cast_smem_ptr_to_uint(tile) & 0x3FFFF) / 16;
-    high_ = descriptor.reg32_[1];
+  // Swizzled. `transposed_stride` is the distance between runs of 64 columns, where the depth runs
+  // down the tile's rows instead of along them.
+  __device__ explicit Operand(const void* tile, int transposed_stride = 16)
+      : Operand(tile, gmma::LayoutType::B128, transposed_stride, 8 * kTileRowBytes) {}
+
+  // Made of pieces of 8 rows by 16 bytes, which lie these distances apart.
+  static __device__ Operand unswizzled(const void* tile, int along_depth, int along_rows) {
+    return {tile, gmma::LayoutType::INTERLEAVE, along_depth, along_rows};
   }
 
   __device__ uint64_t at(int byte_offset) const {
@@ -77,6 +76,16 @@ class Operand {
   }
 
  private:
+  __device__ Operand(const void* tile, gmma::LayoutType layout, int leading_bytes,
+                     int stride_bytes) {
+    cute::GmmaDescriptor descriptor;
+    descriptor.bitfield.layout_type_ = static_cast<uint8_t>(layout);
+    descriptor.bitfield.leading_byte_offset_ = leading_bytes / 16;
+    descriptor.bitfield.stride_byte_offset_ = stride_bytes / 16;
+    low_ = descriptor.reg32_[0] + (cute::cast_smem_ptr_to_uint(tile) & 0x3FFFF) / 16;
+    high_ = descriptor.reg32_[1];
+  }
+
   uint32_t low_, high_;
 };
 
@@ -96,14 +105,13 @@ __device__ __forceinline__ void mma(Fragment<kCols, SumOf<Element>>& sums, uint6
   issue<Instruction>(std::make_index_sequence<kCols / 2>(), sums.values, accumulate, a, b);
 }
 
-// sums += a b, with `a` in four registers of BF16 pairs and `b` a transposed operand
-template <int kCols>
+// sums += a b, with `a` in four registers. With Major::MN, `b` is a transposed operand.
+template <typename Element, gmma::Major kMajor, int kCols>
 __device__ __forceinline__ void mma_from_registers(Fragment<kCols>& sums, const uint32_t* a,
                                                    uint64_t b) {
-  using gmma::Major;
-  using Shape = cute::Shape<cute::_64, cute::Int<kCols>, cute::_16>;
+  using Shape = cute::Shape<cute::_64, cute::Int<kCols>, cute::_32>;
   using Instruction =
-      decltype(gmma::rs_op_selector<Bf16, Bf16, float, Shape, Major::K, Major::MN>());
+      decltype(gmma::rs_op_selector<Element, Element, float, Shape, gmma::Major::K, kMajor>());
   issue<Instruction>(std::make_index_sequence<kCols / 2>(), sums.values, true, a[0], a[1], a[2],
                      a[3], b);
 }

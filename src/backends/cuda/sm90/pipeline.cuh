@@ -93,6 +93,11 @@ __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   cute::prefetch_tma_descriptor(reinterpret_cast<const cute::TmaDescriptor*>(&map));
 }
 
+__device__ __forceinline__ void copy_bytes(const void* from, void* to, int bytes,
+                                           uint64_t* barrier) {
+  cute::SM90_BULK_COPY_G2S::copy(from, barrier, to, bytes);
+}
+
 // With `to_both`, the box lands at the same place in both blocks of the pair.
 __device__ __forceinline__ void copy_box(const CUtensorMap& map, int3 at, void* to,
                                          uint64_t* barrier, bool to_both = false) {

@@ -1,0 +1,135 @@
+#pragma once
+
+#include "backends/cuda/attention/kernel.cuh"
+
+namespace linocut::cuda::attention {
+
+template <int kRows>
+struct HeadTile {
+  static constexpr int kBoxChannels = kTileRowBytes / 2;
+  static constexpr int kBoxBytes = kRows * kTileRowBytes;
+
+  std::byte boxes[kDim / kBoxChannels][kBoxBytes];
+
+  static __device__ constexpr int offset_of(int channel) {
+    return channel / kBoxChannels * kBoxBytes + channel % kBoxChannels * 2;
+  }
+
+  __device__ void load(const CUtensorMap& map, int head, int token, uint64_t* barrier) {
+    for (int box = 0; box < kDim / kBoxChannels; ++box) {
+      copy_box(map, {box * kBoxChannels, head, token}, boxes[box], barrier);
+    }
+  }
+};
+
+// Both products in BF16. Narrower heads are padded with zeros by the copy engine.
+class Bf16Math {
+ public:
+  // The most whose scores and weights fit beside the result in a third of the registers.
+  static constexpr int kKeys = 80;
+  using Queries = HeadTile<kQueries>;
+  using Slot = HeadTile<kKeys>;
+  struct Scratch {};
+
+  struct Source {
+    CUtensorMap queries;  // both [channel, head, token] over the same tensor
+    CUtensorMap context;
+
+    __device__ void load_queries(Queries& to, const Task& task, uint64_t* barrier) const {
+      to.load(queries, task.head, task.first_query, barrier);
+    }
+    __device__ void load(Slot& to, int head, int step, uint64_t* barrier) const {
+      to.load(context, head, step * kKeys, barrier);
+    }
+  };
+
+  __device__ Bf16Math(const Plan<Bf16Math>& plan, int /*head*/, int /*first_query*/,
+                      Scratch& /*unused*/)
+      : scale_(plan.scale) {}
+
+  __device__ __forceinline__ void start_scores(const Queries& all_queries, int consumer,
+                                               const Slot& slot) {
+    const Operand queries(&all_queries.boxes[0][consumer * kMmaRows * kTileRowBytes]);
+    const Operand keys(&slot);
+    cute::warpgroup_arrive();
+#pragma unroll
+    for (int channel = 0; channel < kDim; channel += 16) {
+      mma<Bf16>(scores_, queries.at(Queries::offset_of(channel)), keys.at(Slot::offset_of(channel)),
+                channel > 0);
+    }
+    cute::warpgroup_commit_batch();
+  }
+
+  template <bool kFirst>
+  __device__ __forceinline__ void weigh(const Slot& /*keys*/, const Mask& mask, int step) {
+    scores_.fence();
+    mask.apply(scores_, step);
+    const float largest[2] = {largest_in_row(scores_, 0) * scale_,
+                              largest_in_row(scores_, 1) * scale_};
+    moved_ = kFirst || __any_sync(kWholeWarp, largest[0] > offset_[0] + kHeadroom ||
+                                                  largest[1] > offset_[1] + kHeadroom);
+    if (moved_) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const float offset = fmaxf(offset_[half], reduce_lanes<4>(largest[half], Max()));
+        correction_[half] = exp2_approx(offset_[half] - offset);
+        total_[half] *= correction_[half];
+        offset_[half] = offset;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) {
+      scores_.values[i] = exp2_approx(scores_.values[i] * scale_ - offset_[i / 2 % 2]);
+      total_[i / 2 % 2] += scores_.values[i];
+    }
+    scores_.fence();
+  }
+
+  __device__ __forceinline__ void pack_weights() {
+#pragma unroll
+    for (int i = 0; i < kKeys / 4; ++i)
+      weights_[i] = pack_bf16(scores_.values[2 * i], scores_.values[2 * i + 1]);
+  }
+
+  __device__ __forceinline__ void start_mixing(const Slot& slot) {
+    const Operand values(&slot, Slot::kBoxBytes);
+    mixed_.fence();
+    for (uint32_t& pair : weights_) cute::warpgroup_fence_operand(pair);
+    cute::warpgroup_arrive();
+#pragma unroll
+    for (int key = 0; key < kKeys; key += 16) {
+      mma_from_registers<Bf16, gmma::Major::MN>(mixed_, &weights_[key / 4],
+                                                values.at(key * kTileRowBytes));
+    }
+    cute::warpgroup_commit_batch();
+  }
+
+  // Brings the values mixed so far to the offset of the latest weights.
+  __device__ __forceinline__ void settle(int /*step*/) {
+    mixed_.fence();
+    if (moved_) scale_rows(mixed_, correction_[0], correction_[1]);
+  }
+
+  __device__ __forceinline__ Fragment<kDim>& result(int /*steps*/) {
+    mixed_.fence();
+    scale_rows(mixed_, 1 / reduce_lanes<4>(total_[0], Sum()),
+               1 / reduce_lanes<4>(total_[1], Sum()));
+    return mixed_;
+  }
+
+ private:
+  // The offset follows the largest score only once that is 2^8 past it. BF16 weights lose nothing
+  // by being larger, and most tiles then need no correction.
+  static constexpr float kHeadroom = 8;
+
+  Fragment<kKeys> scores_;
+  uint32_t weights_[kKeys / 4];
+  Fragment<kDim> mixed_ = {};
+  float scale_;
+  float offset_[2] = {-INFINITY, -INFINITY};
+  float total_[2] = {};
+  float correction_[2] = {};
+  bool moved_ = false;
+};
+
+}  // namespace linocut::cuda::attention
