@@ -39,11 +39,11 @@ def reference_tokens(tokenizer, prompt):
     return tokenizer(text, max_length=512, truncation=True).input_ids
 
 
-def linocut_stages(folder, device, prompt, inputs, scratch, scheme="none", *options):
+def linocut_stages(folder, device, prompt, inputs, scratch, scheme="none"):
     save_file(inputs, scratch / "inputs.safetensors")
     outputs = scratch / "outputs.safetensors"
     outputs.unlink(missing_ok=True)
-    result = run("linocut_test_stages", folder, device, scheme, prompt, scratch / "inputs.safetensors", outputs, *options)
+    result = run("linocut_test_stages", folder, device, scheme, prompt, scratch / "inputs.safetensors", outputs)
     assert result.returncode == 0, result.stderr
     return {name: values.clone() for name, values in load_file(outputs).items()}
 

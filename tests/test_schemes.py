@@ -3,14 +3,16 @@
 import copy
 import shutil
 
+import numpy as np
 import pytest
 import random_models
 import torch
 from checkpoints import E2M1, decode, layers_of, rotate, tensors_of
 from judge import CAPTIONS
+from PIL import Image
 from programs import ROOT, assert_refused, contents, draw, linocut, run, small_image
 from random_models import PROMPT
-from stages import error, linocut_stages, make_inputs, reference_stages
+from stages import error, linocut_stages, make_inputs, psnr, reference_stages
 
 SCHEMES = ["auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"]
 QUICK = ["--calibration-size", 64, "--steps", 3, "--cfg", 1]
@@ -143,6 +145,43 @@ def test_measured_errors_are_true_and_decide(with_outliers, tmp_path):
     quantize(with_outliers, tmp_path / "strict", "auto", "--error-budget", repr(budget))
     strict = layers_of(tmp_path / "strict")
     assert all((strict[name]["scheme"] == "none") == (measured > budget) for name, measured in chosen.items())
+
+
+def test_attention_takes_8_bits_only_where_measured_and_worth_it(device, tmp_path):
+    def blocks(model, *options):
+        report = linocut(*small_image(model, "-o", tmp_path / "a.png", "--steps", 1, *options, device=device))
+        return report["eight_bit_attention_blocks"], Image.open(tmp_path / "a.png").tobytes()
+
+    def attentions(folder):
+        return [layer["attention"] for layer in layers_of(folder).values() if "attention" in layer]
+
+    quantize("demo", tmp_path / "a", "auto", device=device)
+    errors = [attention["error_in_8_bits"] for attention in attentions(tmp_path / "a")]
+    assert len(errors) == 4 and all(0.005 < measured < 0.06 for measured in errors)
+    budget = sorted(errors)[1]
+    quantize("demo", tmp_path / "b", "auto", "--attention-budget", repr(budget), device=device)
+    assert [attention["bits"] for attention in attentions(tmp_path / "b")] == [8 if e <= budget else 16 for e in errors]
+
+    large = ["-W", 1024, "-H", 768]
+    runs = [blocks(tmp_path / "b", *large, *bits) for bits in (["--attention", 16], [], ["--attention", 8])]
+    assert [count for count, _ in runs] == [0, 2, 4] and len({pixels for _, pixels in runs}) == 3
+    assert blocks(tmp_path / "b") == blocks(tmp_path / "b", "--attention", 16)
+    assert blocks("demo", *large, "--quantize", "int8")[0] == 0
+
+
+def test_auto_stays_closer_to_the_dense_images_than_fp8_even_with_8_bit_attention(device, tmp_path):
+    def pixels(*options):
+        for seed, caption in enumerate(CAPTIONS[::4]):
+            request = ["-p", caption, "--seed", seed, "--device", device, "-o", tmp_path / "a.png"]
+            linocut("generate", *request, "-m", *options)
+            yield np.asarray(Image.open(tmp_path / "a.png"))
+
+    quantize("demo", tmp_path / "auto", "auto", device=device)
+    paths = (["demo"], ["demo", "--quantize", "fp8"], [tmp_path / "auto"], [tmp_path / "auto", "--attention", 8])
+    dense, *others = (list(pixels(*options)) for options in paths)
+    fp8, default, forced = (np.mean([psnr(*pair) for pair in zip(images, dense, strict=True)]) for images in others)
+    print(f"FP8 {fp8:.1f} dB, auto {default:.1f} dB, auto with 8-bit attention {forced:.1f} dB")
+    assert default > fp8 and forced > fp8
 
 
 def test_patterns_choose_layers(tmp_path):

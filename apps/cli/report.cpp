@@ -92,7 +92,7 @@ Report model_report(const ModelInfo& model) {
     }
     report.text += fmt::format("  (tensors: {})\n", list_types(component));
     if (component.eight_bit_attentions > 0) {
-      report.text += fmt::format("  {:<13} 8-bit attention in {} blocks\n", "",
+      report.text += fmt::format("  {:<13} 8-bit attention is within budget in {} blocks\n", "",
                                  component.eight_bit_attentions);
     }
     weights += component.resident_bytes;

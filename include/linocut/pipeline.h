@@ -8,7 +8,8 @@
 
 namespace linocut {
 
-// kMeasured takes 8 bits in the blocks where Scheme::kAuto found them to be within its budget.
+// kMeasured takes 8 bits in the blocks where Scheme::kAuto found them to be within its budget,
+// for images large enough to gain by it.
 enum class AttentionBits : uint8_t { kMeasured, kEight, kSixteen };
 
 struct PipelineOptions {

@@ -28,8 +28,7 @@ void Engine::prepare() {
   usage_.idle_bytes = backend().peak_bytes();
   if (!recipe_) recipe_ = choose_recipe(model_, quantization_, device_, observer_);
   model_.apply(*recipe_);
-  if (attention_ != AttentionBits::kMeasured)
-    model_.force_attention(attention_ == AttentionBits::kEight);
+  model_.choose_attention(attention_, {model_.side(), model_.side()});
   workspace_.emplace(backend(), observer_);
 }
 
@@ -69,6 +68,8 @@ void Engine::compute(const Work& work, std::string_view what) {
 
 Rendering Engine::run(Job job, std::vector<Op>* log) {
   job.resident_threads = backend().info().resident_threads;
+  if (!workspace_) prepare();
+  model_.choose_attention(attention_, {job.settings.width, job.settings.height});
   Rendering result;
   compute(
       [&](Context& context) {

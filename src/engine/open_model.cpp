@@ -122,9 +122,16 @@ void OpenModel::apply(const Recipe& recipe) {
   }
 }
 
-void OpenModel::force_attention(bool eight_bits) {
-  for (const BoundLayer* bound : layers())
-    bound->layer->eight_bit_attention = bound->packable && eight_bits;
+void OpenModel::choose_attention(AttentionBits bits, Grid image) {
+  // Below this, packing takes more time than 8 bits save, and they would only cost accuracy.
+  constexpr int kLeastTokens = 3072;
+  const bool pays = model_->latent_layout(image).patches().cells() >= kLeastTokens;
+  for (const BoundLayer* bound : layers()) {
+    const bool measured =
+        bits == AttentionBits::kMeasured && pays && bound->recipe.eight_bit_attention;
+    bound->layer->eight_bit_attention =
+        bound->packable && (measured || bits == AttentionBits::kEight);
+  }
 }
 
 std::vector<const BoundLayer*> OpenModel::layers() const {

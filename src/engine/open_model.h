@@ -2,6 +2,7 @@
 
 #include "checkpoint/binding.h"
 #include "checkpoint/model_files.h"
+#include "linocut/pipeline.h"
 #include "models/model.h"
 #include "tokenizer/tokenizer.h"
 
@@ -27,7 +28,8 @@ class OpenModel {
   void bind();
   // Dense layers that the recipe names will be quantized as they are read.
   void apply(const Recipe& recipe);
-  void force_attention(bool eight_bits);
+  // For images of this size.
+  void choose_attention(AttentionBits bits, Grid image);
   const std::vector<BoundComponent>& components() const { return components_; }
   std::vector<const BoundLayer*> layers() const;
   int64_t weight_bytes() const;

@@ -1,5 +1,5 @@
 // Runs each stage of a model alone, on given inputs, so that a test can hold it to its oracle.
-//   linocut_test_stages MODEL DEVICE SCHEME PROMPT INPUTS OUTPUTS [--8-bit-attention]
+//   linocut_test_stages MODEL DEVICE SCHEME PROMPT INPUTS OUTPUTS
 // INPUTS holds "text" [tokens, width], "latent" [channels, height, width] and "time" [1].
 #include <iostream>
 
@@ -42,8 +42,7 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
 
 void run(const std::vector<std::string>& arguments) {
   Observer silent;
-  const auto bits = arguments.size() > 7 ? AttentionBits::kEight : AttentionBits::kMeasured;
-  Engine engine({{arguments.at(1)}, {scheme_named(arguments.at(3)).value()}, arguments.at(2), bits},
+  Engine engine({{arguments.at(1)}, {scheme_named(arguments.at(3)).value()}, arguments.at(2)},
                 silent);
   const Model& model = engine.open_model().model();
   const auto tokens = engine.make_job({arguments.at(4), "", 64, 64}).prompts[0];

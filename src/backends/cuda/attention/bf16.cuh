@@ -28,7 +28,7 @@ class Bf16Math {
   // The most whose scores and weights fit beside the result in a third of the registers.
   static constexpr int kKeys = 80;
   using Queries = HeadTile<kQueries>;
-  using Slot = HeadTile<kKeys>;
+  using Tile = HeadTile<kKeys>;
   struct Scratch {};
 
   struct Source {
@@ -38,7 +38,7 @@ class Bf16Math {
     __device__ void load_queries(Queries& to, const Task& task, uint64_t* barrier) const {
       to.load(queries, task.head, task.first_query, barrier);
     }
-    __device__ void load(Slot& to, int head, int step, uint64_t* barrier) const {
+    __device__ void load(Tile& to, int head, int step, uint64_t* barrier) const {
       to.load(context, head, step * kKeys, barrier);
     }
   };
@@ -48,20 +48,20 @@ class Bf16Math {
       : scale_(plan.scale) {}
 
   __device__ __forceinline__ void start_scores(const Queries& all_queries, int consumer,
-                                               const Slot& slot) {
+                                               const Tile& tile) {
     const Operand queries(&all_queries.boxes[0][consumer * kMmaRows * kTileRowBytes]);
-    const Operand keys(&slot);
+    const Operand keys(&tile);
     cute::warpgroup_arrive();
 #pragma unroll
     for (int channel = 0; channel < kDim; channel += 16) {
-      mma<Bf16>(scores_, queries.at(Queries::offset_of(channel)), keys.at(Slot::offset_of(channel)),
+      mma<Bf16>(scores_, queries.at(Queries::offset_of(channel)), keys.at(Tile::offset_of(channel)),
                 channel > 0);
     }
     cute::warpgroup_commit_batch();
   }
 
   template <bool kFirst>
-  __device__ __forceinline__ void weigh(const Slot& /*keys*/, const Mask& mask, int step) {
+  __device__ __forceinline__ void weigh(const Tile& /*keys*/, const Mask& mask, int step) {
     scores_.fence();
     mask.apply(scores_, step);
     const float largest[2] = {largest_in_row(scores_, 0) * scale_,
@@ -91,8 +91,8 @@ class Bf16Math {
       weights_[i] = pack_bf16(scores_.values[2 * i], scores_.values[2 * i + 1]);
   }
 
-  __device__ __forceinline__ void start_mixing(const Slot& slot) {
-    const Operand values(&slot, Slot::kBoxBytes);
+  __device__ __forceinline__ void start_mixing(const Tile& tile, int /*step*/) {
+    const Operand values(&tile, Tile::kBoxBytes);
     mixed_.fence();
     for (uint32_t& pair : weights_) cute::warpgroup_fence_operand(pair);
     cute::warpgroup_arrive();

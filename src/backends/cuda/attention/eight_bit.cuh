@@ -10,7 +10,7 @@ namespace linocut::cuda::attention {
 class EightBitMath {
  public:
   static constexpr int kKeys = PackedBlock::kTokens;
-  using Slot = PackedBlock;
+  using Tile = PackedBlock;
   struct Queries {
     uint4 rows[kQueries / 8][8][8];
   };
@@ -29,7 +29,7 @@ class EightBitMath {
         copy_bytes(block.rows, to.rows[first / 8], sizeof block.rows, barrier);
       }
     }
-    __device__ void load(Slot& to, int head, int step, uint64_t* barrier) const {
+    __device__ void load(Tile& to, int head, int step, uint64_t* barrier) const {
       copy_bytes(&heads.at(head, step * kKeys), &to, sizeof to, barrier);
     }
   };
@@ -45,38 +45,42 @@ class EightBitMath {
   }
 
   __device__ __forceinline__ void start_scores(const Queries& all_queries, int consumer,
-                                               const Slot& slot) {
+                                               const Tile& tile) {
     const auto operand = [](const void* rows) { return Operand::unswizzled(rows, 128, 1024); };
     const Operand queries = operand(all_queries.rows[consumer * kMmaRows / 8]);
-    const Operand keys = operand(slot.rows);
+    const Operand keys = operand(tile.rows);
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) products_.values[i] = __float_as_uint(kBias);
+    products_.fence();
     cute::warpgroup_arrive();
 #pragma unroll
     for (int channel = 0; channel < kDim; channel += kMmaDepthBytes) {
-      mma<int8_t>(products_, queries.at(channel * 8), keys.at(channel * 8), channel > 0);
+      mma<int8_t>(products_, queries.at(channel * 8), keys.at(channel * 8));
     }
     cute::warpgroup_commit_batch();
   }
 
   template <bool kFirst>
-  __device__ __forceinline__ void weigh(const Slot& keys, const Mask& mask, int step) {
+  __device__ __forceinline__ void weigh(const Tile& keys, const Mask& mask, int step) {
     products_.fence();
-    scores_ = products_.as_floats();
 #pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) {
       const PackedBlock::GroupScales& group = keys.groups[i / 8];
       const int half = i / 2 % 2;
-      scores_.values[i] =
-          fmaf(scores_.values[i], query_scale_[half] * group.key, group.value_log2 - offset_[half]);
+      const float factor = query_scale_[half] * group.key;
+      const float shift = fmaf(-kBias, factor, group.value_log2 - offset_[half]);
+      scores_.values[i] = fmaf(__uint_as_float(products_.values[i]), factor, shift);
     }
     mask.apply(scores_, step);
     // Positive floats keep their order as integers, of which one instruction compares three.
-    int largest = 0;
+    int largest[4] = {};
 #pragma unroll
-    for (int i = 0; i < kKeys / 2; i += 2) {
-      largest = __vimax3_s32(largest, __float_as_int(scores_.values[i]),
-                             __float_as_int(scores_.values[i + 1]));
+    for (int i = 0; i < kKeys / 4; ++i) {
+      largest[i % 4] = __vimax3_s32(largest[i % 4], __float_as_int(scores_.values[2 * i]),
+                                    __float_as_int(scores_.values[2 * i + 1]));
     }
-    moved_ = kFirst || __any_sync(kWholeWarp, largest > __float_as_int(kCeiling));
+    const int top = max(__vimax3_s32(largest[0], largest[1], largest[2]), largest[3]);
+    moved_ = kFirst || __any_sync(kWholeWarp, top > __float_as_int(kCeiling));
     if (moved_) move_offset<kFirst>();
 #pragma unroll
     for (float& score : scores_.values) score = exp2_approx(score);
@@ -100,14 +104,15 @@ class EightBitMath {
     }
   }
 
-  __device__ __forceinline__ void start_mixing(const Slot& slot) {
-    const Operand values = Operand::unswizzled(slot.columns, sizeof slot.columns[0], 128);
+  __device__ __forceinline__ void start_mixing(const Tile& tile, int step) {
+    const Operand values = Operand::unswizzled(tile.columns, sizeof tile.columns[0], 128);
     mixed_.fence();
     for (uint32_t& four : weights_) cute::warpgroup_fence_operand(four);
     cute::warpgroup_arrive();
 #pragma unroll
     for (int key = 0; key < kKeys; key += kMmaDepthBytes) {
-      mma_from_registers<Fp8, gmma::Major::K>(mixed_, &weights_[key / 8], values.at(key * kDim));
+      mma_from_registers<Fp8, gmma::Major::K>(mixed_, &weights_[key / 8], values.at(key * kDim),
+                                              key > 0 || step % kTilesPerSum != 0);
     }
     cute::warpgroup_commit_batch();
   }
@@ -122,7 +127,6 @@ class EightBitMath {
       const float* sums = &mixed_.values[4 * i];
       scratch_.sums[i][threadIdx.x % kGroupThreads] = {sums[0], sums[1], sums[2], sums[3]};
     }
-    mixed_ = {};
     scratch_.offsets[threadIdx.x % kGroupThreads] = {offset_[0], offset_[1]};
   }
 
@@ -138,6 +142,8 @@ class EightBitMath {
   // A row's largest weight is put at 2^kTarget, and may then grow until FP8 would saturate.
   static constexpr float kTarget = op::kPackedWeightLog2;
   static constexpr float kCeiling = 8.8F;
+  // Integer sums that start from this float's bits are floats when they end, with no conversion.
+  static constexpr float kBias = 0x1.8p23F;
   // FP8 tensor cores cut each term to 13 bits of the running sum. Over thousands of keys that lean
   // the same way, that would lose a tenth of the result, so the sum is set aside now and then.
   static constexpr int kTilesPerSum = 6;

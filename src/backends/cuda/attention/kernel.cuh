@@ -17,17 +17,23 @@ constexpr int kDim = op::kMaxHeadDim;
 constexpr int kConsumers = 3;
 constexpr int kQueries = kConsumers * kMmaRows;
 constexpr int kThreads = (kConsumers + 1) * kGroupThreads;
-constexpr int kSlots = 8;
+constexpr int kSlots = 4;
 
 template <typename Math>
 struct Storage {
+  // What one step needs. The first has only keys, and one after the last has only values.
+  struct Slot {
+    typename Math::Tile keys;
+    typename Math::Tile earlier_values;
+  };
+
   typename Math::Queries queries;
-  typename Math::Slot slots[kSlots];  // in the order of use: keys 0, keys 1, values 0, keys 2, ...
+  Slot slots[kSlots];
   typename Math::Scratch scratch[kConsumers];
   Ring<1> query_ring;
   Ring<kSlots> ring;
 
-  __device__ typename Math::Slot& at(uint32_t position) { return slots[ring.slot(position)]; }
+  __device__ Slot& at(uint32_t position) { return slots[ring.slot(position)]; }
 };
 
 template <typename Math>
@@ -101,18 +107,19 @@ template <typename Math>
 __device__ __forceinline__ void load_tiles(const Plan<Math>& plan, Storage<Math>& storage) {
   const op::Heads& heads = plan.op.heads;
   uint32_t position = 0;
-  const auto load_context = [&](int head, int step) {
-    uint64_t* barrier = storage.ring.acquire(position, sizeof storage.slots[0]);
-    plan.source.load(storage.at(position++), head, step, barrier);
-  };
   for_each_task(plan, [&](const Task& task) {
     const int key_head = heads.queries + task.head / (heads.queries / heads.keys);
-    load_context(key_head, 0);
-    plan.source.load_queries(storage.queries, task,
-                             storage.query_ring.acquire(task.number, sizeof storage.queries));
-    for (int step = 0; step < task.steps; ++step) {
-      if (step + 1 < task.steps) load_context(key_head, step + 1);
-      load_context(key_head + heads.keys, step);
+    for (int step = 0; step <= task.steps; ++step, ++position) {
+      auto& slot = storage.at(position);
+      const int tiles = (step < task.steps) + (step > 0);
+      uint64_t* barrier = storage.ring.acquire(position, tiles * sizeof slot.keys);
+      if (step < task.steps) plan.source.load(slot.keys, key_head, step, barrier);
+      if (step > 0) {
+        plan.source.load(slot.earlier_values, key_head + heads.keys, step - 1, barrier);
+      } else {
+        plan.source.load_queries(storage.queries, task,
+                                 storage.query_ring.acquire(task.number, sizeof storage.queries));
+      }
     }
   });
 }
@@ -136,31 +143,30 @@ __device__ __forceinline__ void attend(const Plan<Math>& plan, Storage<Math>& st
 
   storage.query_ring.wait(task.number);
   ring.wait(position);
-  math.start_scores(storage.queries, consumer, storage.at(position));
+  math.start_scores(storage.queries, consumer, storage.at(position).keys);
   cute::warpgroup_wait<0>();
-  math.template weigh</*kFirst=*/true>(storage.at(position), mask, 0);
+  math.template weigh</*kFirst=*/true>(storage.at(position).keys, mask, 0);
   ring.release(position++);
   math.pack_weights();
   ring.wait(position);
   // Each tile's softmax runs while the tensor cores mix the values of the tile before.
 #pragma unroll 1
-  for (int step = 1; step < task.steps; ++step, position += 2) {
-    math.start_scores(storage.queries, consumer, storage.at(position));
-    ring.wait(position + 1);
-    math.start_mixing(storage.at(position + 1));
+  for (int step = 1; step < task.steps; ++step, ++position) {
+    const auto& slot = storage.at(position);
+    math.start_scores(storage.queries, consumer, slot.keys);
+    math.start_mixing(slot.earlier_values, step - 1);
     cute::warpgroup_wait<1>();
-    math.template weigh</*kFirst=*/false>(storage.at(position), mask, step);
+    math.template weigh</*kFirst=*/false>(slot.keys, mask, step);
     // This wait is a loop, which keeps the compiler from hoisting the next one above the
     // exponentials.
-    ring.wait(position + 2);
+    ring.wait(position + 1);
     cute::warpgroup_wait<0>();
     ring.release(position);
-    ring.release(position + 1);
     math.pack_weights();
     math.settle(step);
   }
   storage.query_ring.release(task.number);
-  math.start_mixing(storage.at(position));
+  math.start_mixing(storage.at(position).earlier_values, task.steps - 1);
   cute::warpgroup_wait<0>();
   ring.release(position++);
   store(math.result(task.steps), plan.op, task.head, mask.first_query);

@@ -105,15 +105,15 @@ __device__ __forceinline__ void mma(Fragment<kCols, SumOf<Element>>& sums, uint6
   issue<Instruction>(std::make_index_sequence<kCols / 2>(), sums.values, accumulate, a, b);
 }
 
-// sums += a b, with `a` in four registers. With Major::MN, `b` is a transposed operand.
+// sums (+)= a b, with `a` in four registers. With Major::MN, `b` is a transposed operand.
 template <typename Element, gmma::Major kMajor, int kCols>
 __device__ __forceinline__ void mma_from_registers(Fragment<kCols>& sums, const uint32_t* a,
-                                                   uint64_t b) {
+                                                   uint64_t b, bool accumulate = true) {
   using Shape = cute::Shape<cute::_64, cute::Int<kCols>, cute::_32>;
   using Instruction =
       decltype(gmma::rs_op_selector<Element, Element, float, Shape, gmma::Major::K, kMajor>());
-  issue<Instruction>(std::make_index_sequence<kCols / 2>(), sums.values, true, a[0], a[1], a[2],
-                     a[3], b);
+  issue<Instruction>(std::make_index_sequence<kCols / 2>(), sums.values, accumulate, a[0], a[1],
+                     a[2], a[3], b);
 }
 
 // Turns each thread's four pairs, eight columns apart, into eight columns in a row, and back.
