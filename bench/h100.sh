@@ -2,20 +2,33 @@
 # The figures of docs/performance.md. FOLDER is one that tests/test_full_size.py has filled.
 #   bench/h100.sh FOLDER
 set -euo pipefail
-dense=$1/dense
-fp8=$1/fp8
-bench() { echo "bench $*" && linocut bench --device cuda --json "$@"; }
+cd "$1"
+TIMEFORMAT='  from process start: %R s'
+run() { echo "linocut $*" && time linocut "$@" --device cuda --json 2>/dev/null; }
 
-for scheme in none fp8 int8; do bench --synthetic z-image-turbo --scheme $scheme; done
-for size in "512 512" "832 1216" "1360 768" "1536 1536" "2048 2048"; do
-  read -r width height <<<"$size"
-  bench -m "$fp8" -W "$width" -H "$height" --runs 3
-done
-bench -m "$fp8" --prompt-tokens 400 --runs 3
-linocut bench --device cuda -m "$fp8" --profile
+run bench -m fp8
+for _ in 1 2 3; do run generate -m fp8 -p "a red fox in the snow" -o fox.png; done
+run generate -m dense --quantize fp8 -p "a red fox in the snow" -o fox.png
+run bench --synthetic z-image-turbo --runs 3
+run bench --synthetic z-image-turbo --scheme int8
+run bench --synthetic z-image-turbo --scheme fp8-weight-only --runs 3
+run bench -m dense --scheme nvfp4
 
-TIMEFORMAT='process start to PNG: %R s'
-for _ in 1 2 3; do
-  time linocut generate --device cuda -m "$fp8" -p "a red fox in the snow" -o "$1/fox.png"
+run quantize -m dense -o other --force --scheme auto --text-encoder-scheme int8
+for bits in 16 8; do
+  run bench -m other --attention $bits --profile
+  run bench -m other --attention $bits -W 512 -H 512
+  run bench -m other --attention $bits -W 2048 -H 2048 --runs 1
 done
-time linocut generate --device cuda -m "$dense" --quantize fp8 -p "a red fox in the snow" -o "$1/fox.png"
+run bench -m other -W 832 -H 1216 --runs 3 --profile
+run bench -m other -W 1360 -H 768 --runs 3 --profile
+run bench -m other -W 1536 -H 1536 --runs 1 --profile
+run bench -m other --prompt-tokens 400 --runs 3 --profile
+
+# The same tensors with and without checksums.
+rm -r other
+run quantize -m dense -o other --scheme none
+for _ in 1 2 3 4 5; do
+  for model in dense other; do run generate -m $model -p fox -W 16 -H 16 --steps 1 -o fox.png; done
+done
+rm -r other

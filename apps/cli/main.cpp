@@ -82,4 +82,11 @@ int run(int argc, char** argv) {
 }  // namespace
 }  // namespace linocut::cli
 
-int main(int argc, char** argv) { return linocut::cli::run(argc, argv); }
+int main(int argc, char** argv) {
+  try {
+    return linocut::cli::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "linocut: %s\n", error.what());
+    return linocut::cli::kFailed;
+  }
+}

@@ -7,6 +7,7 @@
 #include <xxh_x86dispatch.h>
 #endif
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -38,8 +39,14 @@ StoredTensor checked_while_read(StoredTensor tensor, const std::string& name,
   tensor.read = [read = tensor.read, origin = tensor.origin, name, expected,
                  checksum = RowChecksum(tensor.shape, tensor.type.value_or(DType::kU8)),
                  pass = std::make_shared<Pass>()](int64_t offset, std::span<std::byte> to) {
-    read(offset, to);
-    const uint64_t share = checksum.of(offset, to);
+    // In parts that are still in the cache when they are hashed.
+    const size_t step = round_up(256 << 10, checksum.row_bytes());
+    uint64_t share = 0;
+    for (size_t at = 0; at < to.size(); at += step) {
+      const std::span part = to.subspan(at, std::min(step, to.size() - at));
+      read(offset + at, part);
+      share += checksum.of(offset + at, part);
+    }
     const std::lock_guard lock(pass->mutex);
     pass->sum += share;
     pass->bytes = (pass->bytes + to.size()) % checksum.total_bytes();

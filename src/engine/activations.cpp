@@ -131,7 +131,8 @@ std::vector<Binding> choose_residents(const OpenModel& model, int64_t room, int6
         needed / 1e9, room / 1e9);
   }
   for (const BoundLayer* layer : model.layers()) {
-    if ((needed += resident_bytes(layer->bindings)) > room) break;
+    needed += resident_bytes(layer->bindings);
+    if (needed > room) break;
     residents.insert(residents.end(), layer->bindings.begin(), layer->bindings.end());
     watcher.streamed.erase(layer->layer);
   }

@@ -23,7 +23,7 @@ Stream open_to_append(const fs::path& path) {
   Stream stream(std::fopen(path.c_str(), "a+e"), std::fclose);
   if (!stream) fail_to_cache(path, errno);
   // Unbuffered, so that a killed process keeps all that it received.
-  std::setbuf(stream.get(), nullptr);
+  std::setvbuf(stream.get(), nullptr, _IONBF, 0);
   return stream;
 }
 
@@ -60,7 +60,7 @@ PartialBlob::PartialBlob(fs::path target, Blob blob, const Observer& observer)
       file_(open_to_append(path_)),
       hash_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   start_hash();
-  std::rewind(file_.get());
+  std::fseek(file_.get(), 0, SEEK_SET);
   std::vector<char> buffer(1 << 20);
   while (const size_t count = std::fread(buffer.data(), 1, buffer.size(), file_.get())) {
     observer.throw_if_cancelled();

@@ -29,8 +29,8 @@ std::string to_pcre2(std::string_view pattern, std::string_view origin) {
   std::string translated;
   for (size_t i = 0; i < pattern.size(); ++i) {
     translated += pattern[i];
-    if (pattern[i] != '\\' || ++i == pattern.size()) continue;
-    const uint8_t escaped = pattern[i];
+    if (pattern[i] != '\\' || i + 1 == pattern.size()) continue;
+    const uint8_t escaped = pattern[++i];
     if (escaped == 's' || escaped == 'S') {
       translated += escaped == 's' ? "p{White_Space}" : "P{White_Space}";
     } else if (std::isalnum(escaped) &&
