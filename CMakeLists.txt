@@ -23,13 +23,11 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-
 # GCC 12 sees overlaps in std::string that are not there.
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 
-# The build tree has the installed layout, so both find the back ends by one relative path.
+# The build tree has the installed layout, so both find the back ends and the demo by one path.
 set(LINOCUT_MODULE_DIR ${CMAKE_INSTALL_LIBDIR}/linocut)
 set(LINOCUT_DEMO_DIR ${CMAKE_INSTALL_DATADIR}/linocut/demo)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${LINOCUT_MODULE_DIR})
-set(CMAKE_INSTALL_RPATH "$ORIGIN/../${LINOCUT_MODULE_DIR}")
-set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)

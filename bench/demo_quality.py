@@ -31,9 +31,8 @@ def print_row(scheme: str, checkpoint: Path) -> None:
     found = linocut("verify", checkpoint, "--against", "demo", *(f"--prompt={caption}" for caption in CAPTIONS))
     psnr = statistics.mean(image["psnr"] for image in found["images"])
     layer_error = f"{statistics.median(errors):.1%}" if errors else "not measured"
-    print(
-        f"| `{scheme}` | {size['resident_bytes'] / 1e6:.1f} MB | {layer_error} | {found['velocity_error']:.1%} | {psnr:.1f} dB |"
-    )
+    megabytes, velocity = size["resident_bytes"] / 1e6, found["velocity_error"]
+    print(f"| `{scheme}` | {megabytes:.1f} MB | {layer_error} | {velocity:.1%} | {psnr:.1f} dB |")
 
 
 def draw_strip(rows: dict[str, object], scratch: Path) -> Image.Image:

@@ -8,8 +8,7 @@ Location Location::resolve(const std::string& text, Observer& observer) {
   Location location;
   location.path_ = text;
   if (text == "demo" && !fs::exists("demo/model_index.json")) {
-    location.path_ =
-        fs::read_symlink("/proc/self/exe").parent_path().parent_path() / LINOCUT_DEMO_DIR;
+    location.path_ = installed(LINOCUT_DEMO_DIR);
     return location;
   }
   if (fs::exists(location.path_)) {

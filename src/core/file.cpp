@@ -142,6 +142,10 @@ void StagedPath::commit() {
   if (swap) fs::remove_all(old);
 }
 
+fs::path installed(const fs::path& path) {
+  return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / path;
+}
+
 std::string read_file(const fs::path& path, int64_t max_bytes) {
   const File file = File::open(path);
   if (file.size() > max_bytes) {

@@ -58,6 +58,9 @@ class StagedPath {
   int lock_ = -1;
 };
 
+// A path under the prefix that the program is installed in, or under its build tree.
+fs::path installed(const fs::path& path);
+
 std::string read_file(const fs::path& path, int64_t max_bytes = int64_t{256} << 20);
 
 // Refuses at once an output that write_file() would refuse after the work.

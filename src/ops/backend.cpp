@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "core/fail.h"
+#include "core/file.h"
 
 namespace linocut {
 
@@ -20,8 +21,10 @@ std::unique_ptr<Backend> open_backend(std::string_view device) {
   if (!known) fail("'{}' is not a device. Use auto, cpu, cuda or cuda:N.", device);
 
   const bool cpu = device == "cpu";
+  const fs::path path =
+      installed(LINOCUT_MODULE_DIR) / (cpu ? "liblinocut_cpu.so" : "liblinocut_cuda.so");
   // Never closed: the module's runtime keeps threads until the process ends.
-  void* module = dlopen(cpu ? "liblinocut_cpu.so" : "liblinocut_cuda.so", RTLD_NOW | RTLD_LOCAL);
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (module == nullptr) {
     fail("the {} back end cannot be loaded ({}). Build linocut with {} installed.",
          cpu ? "CPU" : "CUDA", dlerror(), cpu ? "oneDNN" : "the CUDA toolkit");

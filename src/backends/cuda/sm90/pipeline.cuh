@@ -61,6 +61,7 @@ class Ring {
 
   __device__ void release(uint32_t position, bool paired = false) {
     const uint32_t lane = threadIdx.x % 32;
+    __syncwarp();  // one lane speaks for the reads of all
     if (paired) {
       Barrier::arrive(&empty_[slot(position)], lane, lane < 2);
     } else if (lane == 0) {
