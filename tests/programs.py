@@ -28,7 +28,7 @@ def assert_refused(arguments, *words, **options):
     (message,) = [line for line in result.stderr.splitlines() if line.startswith("linocut: ")]
     assert result.stderr.endswith(message + "\n") and result.stdout == ""
     for word in words:
-        assert str(word) in message
+        assert str(word) in message, message
 
 
 def small_image(model, *options, device="cpu"):

@@ -146,7 +146,7 @@ __device__ __forceinline__ void attend(const Plan<Math>& plan, Storage<Math>& st
   math.start_scores(storage.queries, consumer, storage.at(position).keys);
   cute::warpgroup_wait<0>();
   math.template weigh</*kFirst=*/true>(storage.at(position).keys, mask, 0);
-  ring.release(position++);
+  ring.release_all(position++);
   math.pack_weights();
   ring.wait(position);
   // Each tile's softmax runs while the tensor cores mix the values of the tile before.
@@ -161,14 +161,14 @@ __device__ __forceinline__ void attend(const Plan<Math>& plan, Storage<Math>& st
     // exponentials.
     ring.wait(position + 1);
     cute::warpgroup_wait<0>();
-    ring.release(position);
+    ring.release_all(position);
     math.pack_weights();
     math.settle(step);
   }
   storage.query_ring.release(task.number);
   math.start_mixing(storage.at(position).earlier_values, task.steps - 1);
   cute::warpgroup_wait<0>();
-  ring.release(position++);
+  ring.release_all(position++);
   store(math.result(task.steps), plan.op, task.head, mask.first_query);
 }
 
@@ -178,7 +178,7 @@ __global__ __launch_bounds__(kThreads,
   auto& storage = shared_storage<Storage<Math>>();
   if (threadIdx.x == 0) {
     storage.query_ring.init(4 * kConsumers);
-    storage.ring.init(4 * kConsumers);
+    storage.ring.init(kGroupThreads * kConsumers);
   }
   publish_rings(/*paired=*/false);
   follow_previous_kernel();

@@ -35,7 +35,8 @@ class Ring {
  public:
   static __device__ uint32_t slot(uint32_t position) { return position % kSlots; }
 
-  // `readers` counts the warps that release each slot, in both blocks of a pair.
+  // `readers` counts the warps that release() each slot, in both blocks of a pair, or the threads
+  // that release_all().
   __device__ void init(int readers) {
     for (int i = 0; i < kSlots; ++i) {
       Barrier::init(&full_[i], 1);
@@ -58,6 +59,9 @@ class Ring {
   __device__ void wait(uint32_t position) {
     Barrier::wait(&full_[slot(position)], position / kSlots % 2);
   }
+
+  // For a slot that threads read themselves, and not only through the tensor cores.
+  __device__ void release_all(uint32_t position) { Barrier::arrive(&empty_[slot(position)]); }
 
   __device__ void release(uint32_t position, bool paired = false) {
     const uint32_t lane = threadIdx.x % 32;
