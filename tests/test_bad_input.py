@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import torch
-from programs import assert_refused, edit_json, run, small_image
+from programs import assert_refused, edit_json, linocut, run, small_image
 from safetensors.torch import load_file, save_file
 
 WEIGHTS = {
@@ -123,6 +123,7 @@ def test_a_broken_or_absent_description(model, file):
         (["--steps", 0], "from 1 to 1000"),
         (["--cfg", 0], "Choose 1"),
         (["--cfg", "nan"], "Choose 1"),
+        (["--cfg", 1e30], "up to 100"),
         (["--device", "tpu"], "auto, cpu, cuda"),
         (["--variant", "flux"], "z-image-turbo"),
         (["--vae", "/no/such/file"], "/no/such/file"),
@@ -132,6 +133,13 @@ def test_a_broken_or_absent_description(model, file):
 def test_an_impossible_request(model, options, cause):
     assert_refused(small_image(model, "-o", model.parent / "a.png", *options), cause)
     assert list(model.parent.iterdir()) == [model]
+
+
+def test_the_largest_size_works_and_the_next_is_refused(model):
+    edit_json(model / "transformer/config.json", axes_lens=[1536, 6, 4])
+    linocut(*small_image(model, "-W", 32, "-H", 48, "-o", model.parent / "a.png"))
+    assert_refused(small_image(model, "-W", 40, "-H", 48), "width of 40", "up to 32")
+    assert_refused(small_image(model, "-W", 32, "-H", 56), "height of 56", "up to 48")
 
 
 def test_an_impossible_output(model):

@@ -218,6 +218,7 @@ def test_prompt_files_as_people_save_them(tmp_path):
 
     clean = calibrated(b"a red circle\na blue square\n")
     assert calibrated(b"\xef\xbb\xbfa red circle \r\n\r\na blue square") == clean
+    assert calibrated(b"a red circle\ra blue square\r") == clean
     assert calibrated(b"a pink circle\na blue square\n") != clean
     command = ["quantize", "-m", "demo", "-o", tmp_path / "b", "--calibration-prompts", tmp_path / "prompts.txt"]
     for text, cause in [(b"\n", "no prompts"), (b"one\n", "two prompts"), ("a\nb".encode("utf-16"), "UTF-8")]:

@@ -12,6 +12,8 @@ namespace {
 // Kernels count pixels in 32 bits.
 constexpr int kMaxSide = 8192;
 constexpr int kMaxSteps = 1000;
+// Far beyond any use, and far below where a finite latent would overflow the norms unnoticed.
+constexpr float kMaxGuidance = 100;
 constexpr size_t kMaxPromptBytes = 1 << 20;
 
 void check_side(std::string_view name, int side, int multiple, int largest) {
@@ -56,9 +58,9 @@ Settings settle(const OpenModel& model, const Request& request) {
   if (settings.steps < 1 || settings.steps > kMaxSteps) {
     fail("{} steps are not possible. Choose from 1 to {}.", settings.steps, kMaxSteps);
   }
-  if (!std::isfinite(settings.cfg) || settings.cfg < 1) {
-    fail("a guidance scale of {} is not possible. Choose 1, which turns it off, or more.",
-         settings.cfg);
+  if (std::isnan(settings.cfg) || settings.cfg < 1 || settings.cfg > kMaxGuidance) {
+    fail("a guidance scale of {} is not possible. Choose 1, which turns it off, or up to {}.",
+         settings.cfg, kMaxGuidance);
   }
   return settings;
 }

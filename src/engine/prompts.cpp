@@ -1,5 +1,6 @@
 #include "engine/prompts.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "core/fail.h"
@@ -46,14 +47,15 @@ std::vector<std::string> verification_prompts(const OpenModel& model) {
 }
 
 std::vector<std::string> read_prompts(const fs::path& path) {
-  const std::string text = read_file(path, 16 << 20);
+  std::string text = read_file(path, 16 << 20);
   if (const size_t valid = valid_utf8_length(text); valid < text.size()) {
     fail("{}: is not valid UTF-8 at byte {}. Save it as UTF-8.", path.string(), valid);
   }
+  std::replace(text.begin(), text.end(), '\r', '\n');
   std::istringstream lines(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
   std::vector<std::string> prompts;
   for (std::string line; std::getline(lines >> std::ws, line);) {
-    prompts.push_back(line.erase(line.find_last_not_of(" \t\r") + 1));
+    prompts.push_back(line.erase(line.find_last_not_of(" \t") + 1));
   }
   if (prompts.empty()) fail("{}: has no prompts. Write one on each line.", path.string());
   return prompts;
