@@ -34,17 +34,18 @@ void multiply(const Product& product, const float* a, const float* b, float* c) 
   if (status != dnnl_success) std::fill_n(c, rows * cols, NAN);
 }
 
+// Sums are in FP64, so that their accuracy does not depend on the width of the vectors.
 LINOCUT_VECTORIZED float sum(const float* x, int64_t count) {
-  float total = 0;
+  double total = 0;
 #pragma omp simd reduction(+ : total)
   for (int64_t i = 0; i < count; ++i) total += x[i];
   return total;
 }
 
 LINOCUT_VECTORIZED float sum_of_squares(const float* x, int64_t count) {
-  float total = 0;
+  double total = 0;
 #pragma omp simd reduction(+ : total)
-  for (int64_t i = 0; i < count; ++i) total += x[i] * x[i];
+  for (int64_t i = 0; i < count; ++i) total += double{x[i]} * x[i];
   return total;
 }
 
