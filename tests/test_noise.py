@@ -12,20 +12,22 @@ ROUNDING = 2e-6
 FAST_SINE = 1e-5
 
 
-def noise(*arguments):
-    result = run("linocut_test_noise", *arguments, text=False)
+def noise(seed, count, *threads, kind="fp32"):
+    result = run("linocut_test_noise", seed, count, kind, *threads, text=False)
     assert result.returncode == 0, result.stderr
     return np.frombuffer(result.stdout, np.float32)
 
 
-def randn(seed, count, device):
-    return torch.randn(count, generator=torch.Generator(device).manual_seed(seed), device=device).cpu().numpy()
+def randn(seed, count, device, dtype=torch.float32):
+    generator = torch.Generator(device).manual_seed(seed)
+    return torch.randn(count, generator=generator, device=device, dtype=dtype).float().cpu().numpy()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("count", [16, 17, 31, 32, 1001, 262144])
 def test_cpu_noise_equals_torch(seed, count):
     np.testing.assert_allclose(noise(seed, count), randn(seed, count, "cpu"), rtol=0, atol=ROUNDING)
+    np.testing.assert_array_equal(noise(seed, count, kind="bf16"), randn(seed, count, "cpu", torch.bfloat16))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -36,6 +38,9 @@ def test_cuda_noise_equals_torch(seed, rows, extra):
     threads = card.multi_processor_count * card.max_threads_per_multi_processor
     count = rows * threads + extra
     np.testing.assert_allclose(noise(seed, count, threads), randn(seed, count, "cuda"), rtol=0, atol=FAST_SINE)
+    # A value near a tie may round the other way, which is one step of BF16.
+    theirs = randn(seed, count, "cuda", torch.bfloat16)
+    np.testing.assert_allclose(noise(seed, count, threads, kind="bf16"), theirs, rtol=2**-7, atol=FAST_SINE)
 
 
 def test_cuda_noise_follows_the_published_philox_vector():
@@ -47,6 +52,6 @@ def test_cuda_noise_follows_the_published_philox_vector():
 
 @pytest.mark.parametrize(("arguments", "cause"), [((15,), "16 values"), ((16, 0), "one thread"), ((-1, 256), "not -1")])
 def test_impossible_sizes_are_refused(arguments, cause):
-    result = run("linocut_test_noise", 0, *arguments)
+    result = run("linocut_test_noise", 0, arguments[0], "fp32", *arguments[1:])
     assert result.returncode == 1
     assert cause in result.stderr

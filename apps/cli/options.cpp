@@ -17,17 +17,22 @@ CLI::Option* add_choice(CLI::App& command, const std::string& name, Value& to,
 }
 
 // In decimal only: CLI11 would read 010 as eight, and -1 as a large unsigned number.
+template <typename Integer>
+Integer parse_integer(const std::string& name, const std::string& text) {
+  Integer value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end) {
+    throw CLI::ValidationError(name, text + " is not a whole number in range");
+  }
+  return value;
+}
+
 template <typename Integer, typename Target>
 CLI::Option* add_integer(CLI::App& command, const std::string& name, Target& to,
                          const std::string& help) {
   const auto parse = [&to, name](const std::string& text) {
-    Integer value = 0;
-    const char* end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data(), end, value);
-    if (error != std::errc() || stop != end) {
-      throw CLI::ValidationError(name, text + " is not a whole number in range");
-    }
-    to = value;
+    to = parse_integer<Integer>(name, text);
   };
   return command.add_option_function<std::string>(name, parse, help)->type_name("N");
 }
@@ -107,7 +112,24 @@ void add_schedule(CLI::App& command, Arguments& arguments) {
   command.add_option("--device", arguments.pipeline.device, "auto, cpu, cuda or cuda:N [auto]");
 }
 
-void add_attention(CLI::App& command, PipelineOptions& options) {
+void add_skipped_layers(CLI::App& command, Request& request) {
+  static constexpr const char* kName = "--uncond-skip-layers";
+  const auto parse = [&request](const std::string& text) {
+    std::vector<int>& blocks = request.uncond_skip_layers.emplace();
+    if (text == "none") return;
+    for (const std::string& item : CLI::detail::split(text, ','))
+      blocks.push_back(parse_integer<int>(kName, CLI::detail::trim_copy(item)));
+  };
+  command.add_option_function<std::string>(
+      kName, parse, "Blocks that MOSS-Image's negative pass leaves out: N,N,... or none [22]");
+}
+
+// What generate and bench share.
+void add_running(CLI::App& command, Arguments& arguments) {
+  PipelineOptions& options = arguments.pipeline;
+  add_skipped_layers(command, arguments.request);
+  add_choice(command, "--vae-dtype", options.source.vae_in_f32, {{"bf16", false}, {"fp32", true}},
+             "What the decoder computes in. fp32 is for Z-Image and MOSS-Image [bf16]");
   add_choice(command, "--attention", options.attention,
              {{"measured", AttentionBits::kMeasured},
               {"8", AttentionBits::kEight},
@@ -140,7 +162,7 @@ void add_generate(CLI::App& command, Arguments& arguments) {
       ->check(CLI::Range(1, 100000));
   add_schemes(command, "--quantize", arguments.pipeline.quantization,
               "Quantize the transformer while loading it [none]");
-  add_attention(command, arguments.pipeline);
+  add_running(command, arguments);
 }
 
 void add_quantize(CLI::App& command, Arguments& arguments) {
@@ -203,15 +225,17 @@ void add_bench(CLI::App& command, Arguments& arguments) {
     source.synthetic = true;
   };
   command
-      .add_option_function<std::string>("--synthetic", choose,
-                                        "Random weights at the size of z-image-turbo")
+      .add_option_function<std::string>(
+          "--synthetic", choose,
+          "Random weights at the full size of z-image-turbo, qwen-image-2.1, "
+          "mage-flow-turbo, moss-image or another variant")
       ->excludes(model);
   command.callback([&source] {
     if (source.model.empty()) throw CLI::RequiredError("--model or --synthetic");
   });
   add_schemes(command, "--scheme", arguments.pipeline.quantization,
               "Quantize the transformer while loading it [none]");
-  add_attention(command, arguments.pipeline);
+  add_running(command, arguments);
   add_sampling(command, arguments);
   BenchmarkOptions& options = arguments.benchmark;
   add_integer<int>(command, "--prompt-tokens", options.prompt_tokens, "Of each random prompt [26]");

@@ -12,6 +12,7 @@ struct Image {
   int height = 0;
   std::vector<uint8_t> pixels;  // [height, width, RGB]
   std::string parameters;       // the prompt and settings, in UTF-8
+  std::vector<uint8_t> alpha;   // [height, width], or empty
 };
 
 // Any PNG of up to 2^26 pixels, as its stored colours: alpha, gamma and text are ignored, and a

@@ -20,6 +20,8 @@ struct ModelSource {
   std::string variant;
   // `model` names a variant instead, whose full architecture gets seeded random weights.
   bool synthetic = false;
+  // Decodes in FP32, which a card multiplies as TF32. For Z-Image and MOSS-Image.
+  bool vae_in_f32 = false;
 };
 
 struct ComponentInfo {

@@ -32,6 +32,8 @@ struct Request {
   std::optional<float> cfg;  // the usual guidance scale: 1 is off
   uint64_t seed = 0;
   Rng rng = Rng::kCpu;
+  // Blocks that the negative pass leaves out, counted from 0. For MOSS-Image.
+  std::optional<std::vector<int>> uncond_skip_layers;
 };
 
 struct Settings {
@@ -39,6 +41,7 @@ struct Settings {
   int height = 0;
   int steps = 0;
   float cfg = 1;
+  std::vector<int> uncond_skip_layers;
 
   bool guided() const { return cfg > 1; }
 };

@@ -1,4 +1,3 @@
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
 add_library(linocut_checkpoint STATIC
@@ -6,7 +5,7 @@ add_library(linocut_checkpoint STATIC
   model_files.cpp receipt.cpp safetensors.cpp stored.cpp streaming.cpp synthetic.cpp weight_list.cpp)
 target_compile_definitions(linocut_checkpoint PRIVATE LINOCUT_DEMO_DIR="${LINOCUT_DEMO_DIR}")
 target_link_libraries(linocut_checkpoint
-  PUBLIC linocut_hub linocut_ops PRIVATE OpenSSL::Crypto PkgConfig::xxhash)
+  PUBLIC linocut_hub linocut_ops PRIVATE PkgConfig::xxhash)
 
 # Some builds of xxHash can pick the processor's widest vectors.
 include(CheckLibraryExists)

@@ -15,12 +15,11 @@ constexpr const char* kSmoothingSuffix = ".pre_quant_scale";
 // The tensors that no weight has claimed yet.
 class Unclaimed {
  public:
-  Unclaimed(const TensorSet& set, const std::string& prefix) : origin_(set.origin) {
+  Unclaimed(const TensorSet& set, const WeightList& list) : origin_(set.origin) {
     for (const auto& [name, tensor] : set.tensors) {
-      const std::string bare = name.starts_with(prefix) ? name.substr(prefix.size()) : name;
+      const std::string bare = list.without_prefix(name);
       if (!tensors_.emplace(bare, tensor).second) {
-        fail("{}: holds tensor {:?} both with and without the prefix {:?}. Remove one.", origin_,
-             bare, prefix);
+        fail("{}: holds tensor {:?} twice, under different prefixes. Remove one.", origin_, bare);
       }
     }
   }
@@ -78,8 +77,9 @@ std::vector<Binding> bind_parts(const Weight& weight, DType type, Unclaimed& unc
   int64_t first = 0;
   for (const auto& [name, shape] : weight.parts) {
     Binding binding{
-        name, weight.kind,   unclaimed.claim(name, {container_shape(type, shape)}, type),
-        {},   weight.tensor, first};
+        name,         weight.kind,   unclaimed.claim(name, {container_shape(type, shape)}, type),
+        {},           weight.tensor, first,
+        weight.addend};
     if (is_quantized(type)) {
       binding.values.type = type;
       binding.values.shape = shape;
@@ -161,7 +161,7 @@ int BoundComponent::quantized_layers() const {
 }
 
 BoundComponent bind(const std::string& component, const WeightList& list, const TensorSet& set) {
-  Unclaimed unclaimed(set, list.optional_prefix());
+  Unclaimed unclaimed(set, list);
   BoundComponent bound{component};
   for (const Weight& weight : list.weights()) {
     if (weight.layer != nullptr) {

@@ -18,6 +18,8 @@ struct Binding {
   std::optional<StoredTensor> scales;  // of quantized values
   Tensor* weight = nullptr;            // null for a host table
   int64_t first = 0;                   // row in the weight, or column if that is a vector
+  float addend = 0;
+  bool keeps_type = false;  // in a checkpoint, since it may be used in more than one
 
   // What dense values go through before they are quantized.
   std::shared_ptr<const std::vector<float>> column_factors;

@@ -17,6 +17,7 @@ constexpr int64_t kShardBytes = 1'000'000'000;
 // Matrices are stored as they are used. The rest keep their type, because the loader works on
 // them before it rounds.
 DType written_type(const Binding& binding) {
+  if (binding.keeps_type) return binding.values.type.value();
   if (binding.kind == WeightKind::kHostTable) return DType::kBf16;
   return binding.kind == WeightKind::kMatrix ? binding.weight->type : binding.values.type.value();
 }
@@ -75,8 +76,7 @@ void CheckpointWriter::write_text(const std::string& name, std::string_view text
 }
 
 // Hashing and flushing a file overlap the writing of the next.
-void CheckpointWriter::seal(const std::string& name, std::function<void()> sync) {
-  sealing_.push_back(std::async(std::launch::async, std::move(sync)));
+void CheckpointWriter::seal(const std::string& name) {
   sealing_.push_back(std::async(
       std::launch::async, [this, path = staged_.path() / name, &record = written_.files[name]] {
         record.bytes = fs::file_size(path);
@@ -86,7 +86,7 @@ void CheckpointWriter::seal(const std::string& name, std::function<void()> sync)
 
 void CheckpointWriter::copy(const std::string& name, const fs::path& from) {
   write_text(name, read_file(from));
-  seal(name, [] {});
+  seal(name);
 }
 
 void CheckpointWriter::write_shard(const std::string& name, std::span<const Binding> bindings) {
@@ -119,11 +119,13 @@ void CheckpointWriter::write_shard(const std::string& name, std::span<const Bind
   Receipt::FileRecord& record = written_.files[name];
   record.header_checksum = file->header_checksum();
   for (const auto& [tensor, sum] : sums) record.tensor_checksums[tensor] = to_hex(sum->value);
-  seal(name, [file] { file->finish(); });
+  sealing_.push_back(std::async(std::launch::async, [file] { file->finish(); }));
+  seal(name);
 }
 
 void CheckpointWriter::write(const BoundComponent& component) {
   std::vector<Binding> bindings = component.all();
+  for (Binding& binding : bindings) binding.keeps_type = component.name == "vae";
   find_fp4_scales(bindings, "scan " + component.name, observer_);
   int shard = 0;
   for (std::span<const Binding> rest = bindings; !rest.empty();) {

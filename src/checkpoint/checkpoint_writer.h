@@ -26,7 +26,7 @@ class CheckpointWriter {
   File create(const std::string& name) const;
   void write_text(const std::string& name, std::string_view text) const;
   void write_shard(const std::string& name, std::span<const Binding> bindings);
-  void seal(const std::string& name, std::function<void()> sync);
+  void seal(const std::string& name);
 
   fs::path target_;
   bool replace_;

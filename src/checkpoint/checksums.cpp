@@ -1,7 +1,5 @@
 #include "checkpoint/checksums.h"
 
-#include <fmt/ranges.h>
-#include <openssl/evp.h>
 #include <xxhash.h>
 #ifdef LINOCUT_XXH_DISPATCH
 #include <xxh_x86dispatch.h>
@@ -13,6 +11,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "hub/digest.h"
 
 namespace linocut {
 
@@ -67,22 +66,16 @@ std::string xxh3_of(std::string_view bytes) {
 }
 
 std::string sha256_of(const fs::path& path, const Observer& observer) {
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash(EVP_MD_CTX_new(),
-                                                                     EVP_MD_CTX_free);
-  if (EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr) != 1) {
-    fail("OpenSSL cannot compute SHA-256. Check its configuration.");
-  }
+  Digest hash;
   const File file = File::open(path);
   std::vector<std::byte> buffer(256 << 10);
   for (int64_t offset = 0, size = file.size(); offset < size; offset += buffer.size()) {
     observer.throw_if_cancelled();
     const auto part = std::span(buffer).first(std::min<int64_t>(buffer.size(), size - offset));
     file.read(offset, part);
-    EVP_DigestUpdate(hash.get(), part.data(), part.size());
+    hash.add(part.data(), part.size());
   }
-  unsigned char digest[32];
-  EVP_DigestFinal_ex(hash.get(), digest, nullptr);
-  return fmt::format("{:02x}", fmt::join(digest, ""));
+  return hash.finish();
 }
 
 }  // namespace linocut

@@ -57,6 +57,22 @@ double Config::number(const std::string& key, std::optional<double> fallback) co
   return at(key);
 }
 
+std::vector<double> Config::numbers(const std::string& key) const {
+  const Json& list = at(key);
+  if (!list.is_array() || list.empty() ||
+      !std::all_of(list.begin(), list.end(), [](const Json& value) { return value.is_number(); })) {
+    refuse(key, "a list of numbers");
+  }
+  return list;
+}
+
+std::vector<std::string> Config::items(const std::string& key) const {
+  if (!at(key).is_array()) refuse(key, "a list");
+  std::vector<std::string> items;
+  for (const Json& value : at(key)) items.push_back(value.dump());
+  return items;
+}
+
 double Config::positive(const std::string& key, std::optional<double> fallback) const {
   const double value = number(key, fallback);
   if (value <= 0) refuse(key, "a number above 0");

@@ -25,8 +25,11 @@ class Config {
   int integer(const std::string& key, int least, int most, std::optional<int> fallback = {}) const;
   std::vector<int> integers(const std::string& key, int least, int most) const;
   double number(const std::string& key, std::optional<double> fallback = {}) const;
+  std::vector<double> numbers(const std::string& key) const;
   double positive(const std::string& key, std::optional<double> fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;
+  // Each element of a list, as JSON text.
+  std::vector<std::string> items(const std::string& key) const;
   std::string text(const std::string& key, const std::string& fallback = "") const;
 
   // Refuses any value but `supported`, which is JSON text. An absent key passes.

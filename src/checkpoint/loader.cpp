@@ -48,7 +48,12 @@ void load_piece(const Piece& piece, Backend& backend) {
   const auto fill = [&](const Tensor& host) { read_piece(piece, host); };
   switch (binding.kind) {
     case WeightKind::kVector:
-      return backend.upload(binding.weight->slice_cols(binding.first, piece.cols), fill);
+      return backend.upload(binding.weight->slice_cols(binding.first, piece.cols),
+                            [&](const Tensor& host) {
+                              fill(host);
+                              for (float& value : std::span(host.row<float>(0), host.cols))
+                                value += binding.addend;
+                            });
     case WeightKind::kMatrix:
       return backend.upload(binding.weight->slice_rows(binding.first + piece.first, piece.rows),
                             fill);

@@ -30,6 +30,16 @@ Location find_weights(const Location& folder) {
        folder.path().string());
 }
 
+// A multimodal encoder's tokenizer lies with its processor, or with its weights.
+Location folder_of(const Location& model, const std::string& component) {
+  if (component != "tokenizer") return model / component;
+  for (const char* name : {"tokenizer", "processor", "text_encoder"}) {
+    const Location folder = model / name;
+    if ((folder / "tokenizer.json").is_file() || (folder / "vocab.json").is_file()) return folder;
+  }
+  return model / component;
+}
+
 std::shared_ptr<const Checkpoint> checkpoint_at(const Location& folder) {
   return Checkpoint::is_at(folder) ? std::make_shared<Checkpoint>(folder) : nullptr;
 }
@@ -52,12 +62,16 @@ ModelFiles::ModelFiles(const ModelSource& source, Observer& observer)
     if (given.is_file()) place.file = given;
     // A whole model stands for its component of that name.
     place.folder = place.file                       ? given.parent()
-                   : (given / kIndexName).is_file() ? given / component
+                   : (given / kIndexName).is_file() ? folder_of(given, component)
                                                     : given;
     place.checkpoint = checkpoint_at(place.folder.parent());
     if (place.checkpoint && place.checkpoint->files_in(place.name()).empty())
       place.checkpoint.reset();
   }
+}
+
+ModelFiles::Place ModelFiles::own_place(const std::string& component) const {
+  return {folder_of(root_, component), {}, checkpoint_};
 }
 
 ModelFiles::Place ModelFiles::place_of(const std::string& component) const {

@@ -33,9 +33,7 @@ class ModelFiles {
     std::string name() const { return folder.path().filename().string(); }
   };
 
-  Place own_place(const std::string& component) const {
-    return {root_ / component, {}, checkpoint_};
-  }
+  Place own_place(const std::string& component) const;
   Place place_of(const std::string& component) const;
   fs::path small_file(const Place& place, const std::string& name) const;
 

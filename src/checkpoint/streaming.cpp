@@ -17,7 +17,8 @@ constexpr int64_t kLeastPieces = 48;         // so that one layer alone keeps ev
 constexpr int64_t kCachedValues = 64 << 10;  // converted at once, so that they stay in the cache
 
 Piece whole(const Binding& binding) {
-  const int64_t rows = binding.kind == WeightKind::kVector ? 1 : binding.values.shape[0];
+  const Shape& shape = binding.values.shape;
+  const int64_t rows = binding.kind == WeightKind::kVector || shape.size() == 1 ? 1 : shape[0];
   return {&binding, 0, rows, binding.values.elements() / rows};
 }
 

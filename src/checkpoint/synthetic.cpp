@@ -53,8 +53,9 @@ TensorSet synthetic_tensors(const WeightList& list) {
     for (const auto& [name, shape] : weight.parts) {
       const uint64_t seed = set.tensors.size() + 1;
       const int64_t inputs = element_count(shape) / shape[0];
-      set.tensors[name] = weight.kind == WeightKind::kVector
-                              ? gaussian(shape, seed, name.ends_with(".weight") ? 1 : 0, 0.1F)
+      const float mean = name.ends_with("bias") ? 0 : 1 - weight.addend;
+      set.tensors[name] = weight.kind == WeightKind::kVector || inputs == 1
+                              ? gaussian(shape, seed, mean, 0.1F)
                               : gaussian(shape, seed, 0, 1 / std::sqrt(static_cast<float>(inputs)));
     }
   }

@@ -16,48 +16,67 @@ void WeightList::add(WeightKind kind, std::vector<Weight::Part> parts, Tensor& t
   weights_.push_back({kind, std::move(parts), &to});
 }
 
-void WeightList::vector(Tensor& to, const std::string& name, const Shape& shape) {
-  add(WeightKind::kVector, {{name, shape}}, to, Tensor::shaped(DType::kF32, 1, shape.back()));
+void WeightList::vector(Tensor& to, const std::string& name, const Shape& shape, float addend) {
+  add(WeightKind::kVector, {{name, shape}}, to,
+      Tensor::shaped(DType::kF32, 1, element_count(shape)));
+  weights_.back().addend = addend;
 }
 
-void WeightList::matrix(Tensor& to, const Names& layers, const Shape& outputs, int64_t inputs) {
+void WeightList::matrix(Tensor& to, const Names& layers, const Shape& outputs,
+                        const Shape& inputs) {
   std::vector<Weight::Part> parts;
   for (size_t i = 0; i < layers.size(); ++i) {
-    parts.push_back({layers[i] + ".weight", {outputs[i], inputs}});
+    parts.push_back({layers[i] + ".weight", inputs});
+    parts.back().shape.insert(parts.back().shape.begin(), outputs[i]);
   }
-  add(WeightKind::kMatrix, parts, to, Tensor::shaped(DType::kBf16, total(outputs), inputs));
+  add(WeightKind::kMatrix, parts, to, Tensor::shaped(dense_type_, total(outputs), inputs[0]));
 }
 
-void WeightList::large_linear(Layer& to, const Names& layers, const Shape& outputs,
-                              int64_t inputs) {
-  matrix(to.weight, layers, outputs, inputs);
+void WeightList::biases(Tensor& to, const Names& layers, const Shape& outputs) {
+  std::vector<Weight::Part> parts;
+  for (size_t i = 0; i < layers.size(); ++i) parts.push_back({layers[i] + ".bias", {outputs[i]}});
+  add(WeightKind::kVector, parts, to, Tensor::shaped(DType::kF32, 1, total(outputs)));
+}
+
+void WeightList::linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs,
+                        Bias bias) {
+  matrix(to.weight, layers, outputs, {inputs});
+  to.input.type = dense_type_;
+  if (bias == Bias::kYes) biases(to.bias, layers, outputs);
+}
+
+void WeightList::large_linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs,
+                              Bias bias) {
+  if (bias == Bias::kYes) biases(to.bias, layers, outputs);
+  matrix(to.weight, layers, outputs, {inputs});
   weights_.back().layer = &to;
 }
 
-void WeightList::linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs) {
-  matrix(to.weight, layers, outputs, inputs);
-  std::vector<Weight::Part> parts;
-  for (size_t i = 0; i < layers.size(); ++i) parts.push_back({layers[i] + ".bias", {outputs[i]}});
-  add(WeightKind::kVector, parts, to.bias, Tensor::shaped(DType::kF32, 1, total(outputs)));
+void WeightList::pointwise(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs) {
+  matrix(to.weight, layers, outputs, {inputs, 1, 1});
+  to.input.type = dense_type_;
+  biases(to.bias, layers, outputs);
 }
 
 void WeightList::convolution(Layer& to, const std::string& layer, int64_t outputs, int64_t inputs,
-                             int side, bool upsampling) {
-  const std::vector<Weight::Part> parts{{layer + ".weight", {outputs, inputs, side, side}}};
+                             bool upsampling) {
   const int64_t tap = round_up(inputs, op::kWidthMultiple);
-  if (side == 1) {
-    add(WeightKind::kMatrix, parts, to.weight, Tensor::shaped(DType::kBf16, outputs, inputs));
-  } else if (upsampling) {
-    add(WeightKind::kUpsamplingFilter, parts, to.weight,
-        Tensor::shaped(DType::kBf16, 4 * outputs, 4 * tap));
-  } else {
-    add(WeightKind::kFilter, parts, to.weight, Tensor::shaped(DType::kBf16, outputs, 9 * tap));
-  }
-  vector(to.bias, layer + ".bias", {outputs});
+  add(upsampling ? WeightKind::kUpsamplingFilter : WeightKind::kFilter,
+      {{layer + ".weight", {outputs, inputs, 3, 3}}}, to.weight,
+      upsampling ? Tensor::shaped(dense_type_, 4 * outputs, 4 * tap)
+                 : Tensor::shaped(dense_type_, outputs, 9 * tap));
+  biases(to.bias, {layer}, {outputs});
 }
 
 void WeightList::host_table(StoredTensor& to, const std::string& name, const Shape& shape) {
   weights_.push_back({WeightKind::kHostTable, {{name, shape}}, nullptr, false, nullptr, &to});
+}
+
+std::string WeightList::without_prefix(const std::string& name) const {
+  for (const std::string& prefix : optional_prefixes_) {
+    if (name.starts_with(prefix)) return name.substr(prefix.size());
+  }
+  return name;
 }
 
 bool WeightList::ignores(const std::string& name) const {

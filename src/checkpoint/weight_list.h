@@ -10,7 +10,7 @@ namespace linocut {
 
 enum class WeightKind : uint8_t {
   kVector,  // FP32; parts lie side by side
-  kMatrix,  // BF16, or quantized if it is a large layer's; parts are stacked
+  kMatrix,  // dense, or quantized if it is a large layer's; parts are stacked
   kFilter,  // as op::Convolution takes it
   kUpsamplingFilter,
   kHostTable,  // stays in its file, and is read a row at a time
@@ -29,7 +29,10 @@ struct Weight {
   bool packable = false;          // it feeds attention that can run in 8 bits
   Layer* layer = nullptr;         // if it may be quantized
   StoredTensor* table = nullptr;  // for kHostTable
+  float addend = 0;               // to each element of a vector, as it loads
 };
+
+enum class Bias : uint8_t { kNo, kYes };
 
 // The tensors that a component expects, and the members that receive them. It drives loading,
 // quantizing, inspecting and synthetic weights. Declaring a weight gives its member a shape.
@@ -37,33 +40,42 @@ class WeightList {
  public:
   using Names = std::vector<std::string>;
 
-  void vector(Tensor& to, const std::string& name, const Shape& shape);
+  explicit WeightList(DType dense_type = DType::kBf16) : dense_type_(dense_type) {}
+
+  void vector(Tensor& to, const std::string& name, const Shape& shape, float addend = 0);
   // Each name is a layer's, without ".weight". Their outputs stand one after another.
-  void linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs);
-  // One without a bias, which may be quantized.
-  void large_linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs);
+  void linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs,
+              Bias bias = Bias::kYes);
+  // One that may be quantized.
+  void large_linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs,
+                    Bias bias = Bias::kNo);
+  // One that is stored as a 1x1 convolution.
+  void pointwise(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs);
   // Says that the latest layer feeds attention that can run in 8 bits.
   void mark_packable() { weights_.back().packable = true; }
-  void convolution(Layer& to, const std::string& layer, int64_t outputs, int64_t inputs, int side,
+  void convolution(Layer& to, const std::string& layer, int64_t outputs, int64_t inputs,
                    bool upsampling = false);
   void host_table(StoredTensor& to, const std::string& name, const Shape& shape);
 
   // Tensors whose names start like this are known, and not needed.
   void ignore(const std::string& prefix) { ignored_.push_back(prefix); }
-  // Files may put this before any name.
-  void allow_prefix(const std::string& prefix) { optional_prefix_ = prefix; }
+  // Files may put one of these before any name. The first that matches counts.
+  void allow_prefixes(Names prefixes) { optional_prefixes_ = std::move(prefixes); }
 
+  DType dense_type() const { return dense_type_; }
   const std::vector<Weight>& weights() const { return weights_; }
-  const std::string& optional_prefix() const { return optional_prefix_; }
+  std::string without_prefix(const std::string& name) const;
   bool ignores(const std::string& name) const;
 
  private:
-  void matrix(Tensor& to, const Names& layers, const Shape& outputs, int64_t inputs);
+  void matrix(Tensor& to, const Names& layers, const Shape& outputs, const Shape& inputs);
+  void biases(Tensor& to, const Names& layers, const Shape& outputs);
   void add(WeightKind kind, std::vector<Weight::Part> parts, Tensor& to, const Tensor& shape);
 
+  DType dense_type_;
   std::vector<Weight> weights_;
   Names ignored_;
-  std::string optional_prefix_;
+  Names optional_prefixes_;
 };
 
 }  // namespace linocut

@@ -74,6 +74,11 @@ struct Tensor {
     return {type, rows, count, row_bytes, data ? data + first * size_of(type) : data, scales};
   }
 
+  // The same elements in rows of another width. There must be no padding between them.
+  Tensor with_cols(int64_t width) const {
+    return {type, rows * cols / width, width, width * size_of(type), data};
+  }
+
   Tensor repeat_row(int64_t count) const { return {type, count, cols, 0, data}; }
 };
 

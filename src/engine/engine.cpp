@@ -57,8 +57,7 @@ void Engine::compute(const Work& work, std::string_view what) {
     if (weights + working + kSpareBytes > available) {
       fail(
           "too little memory on {}: the weights need {:.2f} GB and {} {:.2f} GB more, but {:.2f} "
-          "GB "
-          "are free. Choose a smaller size, quantize the model, or close other programs.",
+          "GB are free. Choose a smaller size, quantize the model, or close other programs.",
           usage_.device, weights / 1e9, what, (working + kSpareBytes) / 1e9, available / 1e9);
     }
   }

@@ -24,13 +24,14 @@ ModelInfo inspect(const fs::path& path) {
   open.tokenizer();
   open.bind();
   ModelInfo info = open.info();
-  const Variant& variant = open.variant() != nullptr ? *open.variant() : open.family().variants[0];
-  Job longest{{info.side, info.side, variant.steps, variant.cfg}};
-  longest.prompts.resize(longest.settings.guided() ? 2 : 1,
-                         std::vector<int32_t>(open.model().limits().tokens));
+  const Variant& variant = open.nearest_variant();
+  constexpr int kLongPrompt = 512;
+  Job job{{info.side, info.side, variant.steps, variant.cfg}};
+  job.prompts.resize(job.settings.guided() ? 2 : 1,
+                     std::vector<int32_t>(std::min(kLongPrompt, open.model().limits().tokens)));
   PromptCache empty;
   info.working_bytes =
-      working_bytes([&](Context& context) { render(context, open.model(), longest, empty); });
+      working_bytes([&](Context& context) { render(context, open.model(), job, empty); });
   return info;
 }
 

@@ -24,6 +24,48 @@ void check_side(std::string_view name, int side, int multiple, int largest) {
        (std::clamp(side, multiple, largest) + multiple / 2) / multiple * multiple);
 }
 
+int settle_steps(const OpenModel& model, std::optional<int> asked) {
+  const int fixed = model.model().limits().fixed_steps;
+  const int steps = asked.value_or(fixed > 0 ? fixed : model.nearest_variant().steps);
+  if (fixed > 0 && steps != fixed) {
+    fail("{} steps are not possible: this model comes with a schedule of {}. Leave out --steps.",
+         steps, fixed);
+  }
+  if (steps < 1 || steps > kMaxSteps) {
+    fail("{} steps are not possible. Choose from 1 to {}.", steps, kMaxSteps);
+  }
+  return steps;
+}
+
+std::vector<int> settle_skips(const OpenModel& model, const Request& request) {
+  const Limits limits = model.model().limits();
+  std::vector<int> skips = request.uncond_skip_layers.value_or(limits.usual_skips);
+  if (!skips.empty() && limits.skippable_blocks == 0) {
+    fail("{} runs every block in both passes. Leave out --uncond-skip-layers.",
+         model.family().name);
+  }
+  for (const int block : skips) {
+    if (block >= 0 && block < limits.skippable_blocks) continue;
+    fail("there is no block {} to skip. Choose from 0 to {}.", block, limits.skippable_blocks - 1);
+  }
+  return skips;
+}
+
+void warn_of_untrained_size(const TrainedSizes& trained, const Settings& size, Observer& observer) {
+  const auto inside = [&](double side) {
+    return side >= trained.least_side && side <= trained.most_side;
+  };
+  if (trained.by_area ? inside(std::sqrt(1.0 * size.width * size.height))
+                      : inside(size.width) && inside(size.height)) {
+    return;
+  }
+  observer.notice(fmt::format(
+      "{0}x{1} is outside the sizes that this model was made for ({2} from {3}x{3} to {4}x{4}), "
+      "so the picture may be poor.",
+      size.width, size.height, trained.by_area ? "areas" : "sides", trained.least_side,
+      trained.most_side));
+}
+
 std::vector<int32_t> tokenize(OpenModel& model, const std::string& prompt, Observer& observer) {
   if (prompt.size() > kMaxPromptBytes) {
     fail("the prompt has {} bytes, and may have {}. Shorten it.", prompt.size(), kMaxPromptBytes);
@@ -49,15 +91,12 @@ Settings settle(const OpenModel& model, const Request& request) {
         "and --cfg.",
         model.files().root().path().string(), family.name, variant_names({&family, 1}));
   }
-  const Settings settings{
-      request.width.value_or(model.side()), request.height.value_or(model.side()),
-      request.steps ? *request.steps : variant->steps, request.cfg ? *request.cfg : variant->cfg};
+  Settings settings{request.width.value_or(model.side()), request.height.value_or(model.side()),
+                    settle_steps(model, request.steps), request.cfg ? *request.cfg : variant->cfg,
+                    settle_skips(model, request)};
   const Limits limits = model.model().limits();
   check_side("width", settings.width, limits.side_multiple, limits.largest.width);
   check_side("height", settings.height, limits.side_multiple, limits.largest.height);
-  if (settings.steps < 1 || settings.steps > kMaxSteps) {
-    fail("{} steps are not possible. Choose from 1 to {}.", settings.steps, kMaxSteps);
-  }
   if (std::isnan(settings.cfg) || settings.cfg < 1 || settings.cfg > kMaxGuidance) {
     fail("a guidance scale of {} is not possible. Choose 1, which turns it off, or up to {}.",
          settings.cfg, kMaxGuidance);
@@ -66,12 +105,17 @@ Settings settle(const OpenModel& model, const Request& request) {
 }
 
 Job make_job(OpenModel& model, const Request& request, Observer& observer) {
-  Job job{settle(model, request),
-          {tokenize(model, request.prompt, observer)},
-          request.seed,
-          request.rng};
+  const Family& family = model.family();
+  Job job{.settings = settle(model, request),
+          .prompts = {tokenize(model, request.prompt, observer)},
+          .seed = request.seed,
+          .rng = request.rng,
+          .truncates_pixels = family.truncates_pixels};
+  warn_of_untrained_size(model.nearest_variant().trained, job.settings, observer);
   if (job.settings.guided()) {
-    job.prompts.push_back(tokenize(model, request.negative_prompt, observer));
+    const std::string& negative = request.negative_prompt;
+    job.prompts.push_back(
+        tokenize(model, negative.empty() ? family.negative_prompt : negative, observer));
   } else if (!request.negative_prompt.empty()) {
     observer.notice("the negative prompt has no effect unless --cfg is above 1.");
   }
@@ -80,15 +124,19 @@ Job make_job(OpenModel& model, const Request& request, Observer& observer) {
 
 Job make_random_job(const OpenModel& model, const Request& request, int tokens) {
   const Limits limits = model.model().limits();
-  if (tokens < 1 || tokens > limits.tokens) {
-    fail("a prompt of {} tokens is not possible. Choose from 1 to {}.", tokens, limits.tokens);
+  const int most = limits.tokens - limits.dropped_tokens;
+  if (tokens < 1 || tokens > most) {
+    fail("a prompt of {} tokens is not possible. Choose from 1 to {}.", tokens, most);
   }
   Job job{.settings = settle(model, request), .seed = request.seed};
-  job.prompts.resize(job.settings.guided() ? 2 : 1, std::vector<int32_t>(tokens));
-  std::mt19937 random(request.seed);
-  for (auto& prompt : job.prompts) {
-    std::generate(prompt.begin(), prompt.end(), [&] { return random() % limits.vocabulary; });
-  }
+  const auto draw = [&](uint64_t seed) {
+    std::mt19937 random(seed);
+    job.prompts.emplace_back(limits.dropped_tokens + tokens);
+    std::ranges::generate(job.prompts.back(), [&] { return random() % limits.vocabulary; });
+  };
+  draw(request.seed);
+  // As in real use, the negative prompt stays the same.
+  if (job.settings.guided()) draw(std::mt19937::max());
   return job;
 }
 

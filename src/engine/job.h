@@ -12,6 +12,7 @@ struct Job {
   uint64_t seed = 0;
   Rng rng = Rng::kCpu;
   int64_t resident_threads = 0;  // of the card, for Rng::kCuda
+  bool truncates_pixels = false;
 };
 
 // Fills in the variant's defaults, or refuses the request.

@@ -95,6 +95,7 @@ std::vector<float> LayerTrial::output_under(const LayerRecipe& recipe) const {
   Layer layer;
   const auto weights =
       load_weights(with_recipe(dense_, recipe, layer).bindings, backend_, "", observer_);
+  layer.bias = {};  // it is not loaded, and quantizing leaves it alone
   const auto& rows = activations_.held_out;
   std::vector<float> output;
   const Work work = [&](Context& context) {

@@ -35,21 +35,24 @@ const Family& family_of(const Config& index) {
   index.refuse("_class_name", fmt::format("{}", fmt::join(classes, ", ")));
 }
 
-ComponentInfo describe(const BoundComponent& component) {
-  const std::vector<Binding> bindings = component.all();
-  ComponentInfo info{.name = component.name,
-                     .quantized_layers = component.quantized_layers(),
-                     .resident_bytes = resident_bytes(bindings)};
-  for (const Binding& binding : bindings) ++info.stored_types[binding.values.type_name];
+ComponentInfo describe(const BoundComponent& component, DType dense_type) {
+  ComponentInfo info{.name = component.name, .quantized_layers = component.quantized_layers()};
+  const auto count = [&](std::span<const Binding> bindings) {
+    info.resident_bytes += resident_bytes(bindings);
+    for (const Binding& binding : bindings) ++info.stored_types[binding.values.type_name];
+  };
+  count(component.fixed);
   for (const Binding& binding : component.fixed) info.parameters += binding.values.elements();
   std::set<std::string> schemes;
   for (const BoundLayer& layer : component.layers) {
+    count(layer.bindings);
     info.parameters += layer.parameters();
     info.large_parameters[name_of(layer.recipe.scheme)] += layer.parameters();
     if (layer.layer->eight_bit_attention) ++info.eight_bit_attentions;
     schemes.insert(layer.recipe.scheme == Scheme::kNone ? "bf16" : name_of(layer.recipe.scheme));
   }
-  info.precision = schemes.empty() ? "bf16" : fmt::format("{}", fmt::join(schemes, "+"));
+  if (schemes.empty()) schemes.insert(dense_type == DType::kF32 ? "fp32" : "bf16");
+  info.precision = fmt::format("{}", fmt::join(schemes, "+"));
   return info;
 }
 
@@ -65,16 +68,24 @@ std::string variant_names(std::span<const Family> among) {
 
 OpenModel::OpenModel(const ModelSource& source, Observer& observer) {
   std::vector<std::string> clues;  // to the variant, the surest first
+  const DType vae_type = source.vae_in_f32 ? DType::kF32 : DType::kBf16;
   if (source.synthetic) {
     family_ = &family_with_variant(source.model);
-    model_ = family_->create(family_->full_size_config);
+    const auto built_in = [&](const std::string& name) {
+      const auto found = family_->full_size.find(name);
+      return Config(found == family_->full_size.end() ? "{}" : found->second,
+                    "the built-in " + name);
+    };
+    model_ = family_->create({built_in, vae_type});
     clues = {source.model};
   } else {
     const ModelFiles& files = files_.emplace(source, observer);
     const Config index(files.index_path());
     family_ = &family_of(index);
-    model_ =
-        family_->create([&](const std::string& name) { return Config(files.config_path(name)); });
+    const auto stored = [&](const std::string& name) {
+      return name == Blueprint::kIndex ? index : Config(files.config_path(name));
+    };
+    model_ = family_->create({stored, vae_type});
     clues = {files.root().repository(), files.receipt() != nullptr ? files.receipt()->variant : "",
              index.text("_linocut_variant"), model_->likely_variant()};
   }
@@ -156,8 +167,9 @@ ModelInfo OpenModel::info() const {
   }
   if (files_ && files_->receipt() != nullptr)
     info.format_version = files_->receipt()->format_version;
-  for (const BoundComponent& component : components_)
-    info.components.push_back(describe(component));
+  for (size_t i = 0; i < components_.size(); ++i)
+    info.components.push_back(
+        describe(components_[i], model_->components()[i].weights.dense_type()));
   return info;
 }
 

@@ -18,7 +18,10 @@ class OpenModel {
   const Family& family() const { return *family_; }
   // Null if it cannot be told.
   const Variant* variant() const { return variant_; }
-  int side() const { return (variant_ != nullptr ? *variant_ : family_->variants[0]).side; }
+  const Variant& nearest_variant() const {
+    return variant_ != nullptr ? *variant_ : family_->variants[0];
+  }
+  int side() const { return nearest_variant().side; }
   bool is_synthetic() const { return !files_; }
   // Neither is there for a synthetic model.
   const ModelFiles& files() const { return files_.value(); }

@@ -1,6 +1,6 @@
 #include "linocut/pipeline.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "engine/engine.h"
 
@@ -19,6 +19,9 @@ std::string parameters_text(const Request& request, const Settings& settings,
       settings.steps, settings.cfg, request.seed, settings.width, settings.height,
       model.variant.empty() ? model.family : model.variant,
       request.rng == Rng::kCpu ? "CPU" : "GPU");
+  if (settings.guided() && !settings.uncond_skip_layers.empty()) {
+    text += fmt::format(", Uncond skip layers: {}", fmt::join(settings.uncond_skip_layers, " "));
+  }
   for (const ComponentInfo& component : model.components) {
     text += fmt::format(", {}: {}", component.name, component.precision);
     if (component.eight_bit_attentions == 0) continue;

@@ -6,7 +6,7 @@
 
 namespace linocut {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Image, width, height, pixels)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Image, width, height, pixels, alpha)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PathFigures, name, file_bytes, transformer_load_peak_bytes,
                                    peak_bytes, load_s, step_s)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, figures, device_name, images, latents, velocities)

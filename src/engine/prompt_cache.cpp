@@ -4,16 +4,10 @@
 
 namespace linocut {
 
-const PromptCache::Entry* PromptCache::find(const std::vector<int32_t>& tokens) const {
-  const auto found = std::find_if(entries_.begin(), entries_.end(),
-                                  [&](const Entry& entry) { return entry.tokens == tokens; });
-  return found == entries_.end() ? nullptr : &*found;
-}
-
 Buffer PromptCache::encode(Context& context, const Model& model,
                            const std::vector<int32_t>& tokens) const {
-  const Entry* entry = find(tokens);
-  if (entry == nullptr) return model.encode(context, tokens);
+  const auto entry = std::ranges::find(entries_, tokens, &Entry::tokens);
+  if (entry == entries_.end()) return model.encode(context, tokens);
   return context.upload(DType::kBf16, entry->values.size() / entry->width, entry->width,
                         [&](int64_t row, std::span<float> to) {
                           std::copy_n(&entry->values[row * entry->width], to.size(), to.begin());
@@ -23,7 +17,10 @@ Buffer PromptCache::encode(Context& context, const Model& model,
 void PromptCache::keep(Context& context, const std::vector<int32_t>& tokens,
                        const Tensor& encoded) {
   constexpr size_t kEntries = 8;
-  if (context.is_rehearsal() || find(tokens) != nullptr) return;
+  if (context.is_rehearsal()) return;
+  // A prompt that is used again moves to the front, so a negative one outlasts any series.
+  const auto found = std::ranges::find(entries_, tokens, &Entry::tokens);
+  if (found != entries_.end()) return entries_.splice(entries_.begin(), entries_, found);
   entries_.push_front({tokens, encoded.cols, context.download_floats(encoded)});
   if (entries_.size() > kEntries) entries_.pop_back();
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <list>
 
 #include "models/model.h"
 
@@ -20,9 +20,7 @@ class PromptCache {
     std::vector<float> values;
   };
 
-  const Entry* find(const std::vector<int32_t>& tokens) const;
-
-  std::deque<Entry> entries_;
+  std::list<Entry> entries_;
 };
 
 }  // namespace linocut

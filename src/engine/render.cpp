@@ -11,19 +11,24 @@
 namespace linocut {
 namespace {
 
-std::vector<float> draw_noise(const Job& job, int64_t count) {
-  return job.rng == Rng::kCuda ? torch_cuda_noise(job.seed, count, job.resident_threads)
-                               : torch_cpu_noise(job.seed, count);
+std::vector<float> draw_noise(const Job& job, const LatentLayout& layout) {
+  return job.rng == Rng::kCuda
+             ? torch_cuda_noise(job.seed, layout.size(), job.resident_threads, layout.noise)
+             : torch_cpu_noise(job.seed, layout.size(), layout.noise);
 }
 
 LatentLayout layout_of(const Model& model, const Job& job) {
   return model.latent_layout({job.settings.width, job.settings.height});
 }
 
-std::vector<uint8_t> to_pixels(Context& context, const Tensor& rgb) {
-  const Buffer bytes = context.make(DType::kU8, 1, rgb.rows * rgb.cols);
+Schedule schedule_of(const Model& model, const Job& job) {
+  return {model.times(job.settings.steps, layout_of(model, job)), job.settings.uncond_skip_layers};
+}
+
+std::vector<uint8_t> to_bytes(Context& context, const Tensor& channels, bool truncate) {
+  const Buffer bytes = context.make(DType::kU8, 1, channels.rows * channels.cols);
   const Fault fault(context);
-  context.run(op::ToPixels{rgb, bytes, fault.flag()});
+  context.run(op::ToPixels{channels, bytes, fault.flag(), truncate});
   std::vector<uint8_t> pixels;
   context.download(bytes, [&](const Tensor& host) {
     pixels.assign(host.row<uint8_t>(0), host.row<uint8_t>(0) + host.cols);
@@ -44,7 +49,7 @@ Rendering denoise(Context& context, const Model& model, const Job& job, PromptCa
   const LatentLayout layout = layout_of(model, job);
   std::future<std::vector<float>> noise;
   if (!context.is_rehearsal()) {
-    noise = std::async(std::launch::async, [&] { return draw_noise(job, layout.size()); });
+    noise = std::async(std::launch::async, [&] { return draw_noise(job, layout); });
   }
   std::vector<Buffer> encoded;
   encoded.reserve(job.prompts.size());
@@ -56,10 +61,10 @@ Rendering denoise(Context& context, const Model& model, const Job& job, PromptCa
   context.synchronize();
   result.timings.encode_s = watch.lap();
 
-  const std::vector<float> times = model.times(job.settings.steps);
-  sample(context, *model.prepare(context, encoded, layout, times), patches, times,
+  const Schedule schedule = schedule_of(model, job);
+  sample(context, *model.prepare(context, encoded, layout, schedule), patches, schedule.times,
          job.settings.cfg);
-  result.timings.step_s = watch.lap() / (job.settings.steps * job.prompts.size());
+  result.timings.step_s = watch.lap() / (schedule.steps() * job.prompts.size());
   result.latent = download_patches(context, layout, patches);
   return result;
 }
@@ -69,9 +74,12 @@ Rendering render(Context& context, const Model& model, const Job& job, PromptCac
   Rendering result = denoise(context, model, job, cache);
   const Stopwatch decoding;
   context.progress("decode", 0, 1);
-  result.image = {
-      job.settings.width, job.settings.height,
-      to_pixels(context, model.decode(context, result.latent, layout_of(model, job).grid))};
+  const Buffer colours = model.decode(context, result.latent, layout_of(model, job).grid);
+  result.image = {job.settings.width, job.settings.height,
+                  to_bytes(context, colours.slice_cols(0, 3), job.truncates_pixels)};
+  if (colours.cols > 3) {
+    result.image.alpha = to_bytes(context, colours.slice_cols(3, 1), job.truncates_pixels);
+  }
   context.progress("decode", 1, 1);
   result.timings.decode_s = decoding.seconds();
   result.timings.image_s = whole.seconds();
@@ -81,13 +89,14 @@ Rendering render(Context& context, const Model& model, const Job& job, PromptCac
 std::vector<std::vector<float>> predict_along(Context& context, const Model& model, const Job& job,
                                               std::span<const float> latent) {
   const LatentLayout layout = layout_of(model, job);
-  const std::vector<float> times = model.times(job.settings.steps);
+  const Schedule schedule = schedule_of(model, job);
+  const std::vector<float>& times = schedule.times;
   const Buffer encoded = model.encode(context, job.prompts[0]);
-  const auto denoiser = model.prepare(context, {&encoded, 1}, layout, times);
+  const auto denoiser = model.prepare(context, {&encoded, 1}, layout, schedule);
   std::vector<std::vector<float>> velocities;
-  for (const int step : std::set{0, job.settings.steps / 2, job.settings.steps - 1}) {
+  for (const int step : std::set{0, schedule.steps() / 2, schedule.steps() - 1}) {
     const float share = (times[step] - times.front()) / (times.back() - times.front());
-    std::vector<float> point = draw_noise(job, layout.size());
+    std::vector<float> point = draw_noise(job, layout);
     for (size_t i = 0; i < point.size(); ++i) point[i] += share * (latent[i] - point[i]);
     const Buffer patches = upload_patches(context, layout, point);
     const Buffer velocity = context.make(DType::kF32, patches.rows, patches.cols);

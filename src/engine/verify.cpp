@@ -71,7 +71,8 @@ Check check_images(const Probe& stored, const Probe& at_load, double limit,
   double worst = 0;
   bool identical = true;
   for (size_t i = 0; i < stored.images.size(); ++i) {
-    identical &= stored.images[i].pixels == at_load.images[i].pixels;
+    identical &= stored.images[i].pixels == at_load.images[i].pixels &&
+                 stored.images[i].alpha == at_load.images[i].alpha;
     const auto distance = perception.distance(stored.images[i], at_load.images[i]);
     if (!distance) {
       return {"images",

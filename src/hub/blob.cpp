@@ -57,14 +57,13 @@ PartialBlob::PartialBlob(fs::path target, Blob blob, const Observer& observer)
     : target_(std::move(target)),
       path_(path_for(target_)),
       blob_(std::move(blob)),
-      file_(open_to_append(path_)),
-      hash_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+      file_(open_to_append(path_)) {
   start_hash();
   std::fseek(file_.get(), 0, SEEK_SET);
   std::vector<char> buffer(1 << 20);
   while (const size_t count = std::fread(buffer.data(), 1, buffer.size(), file_.get())) {
     observer.throw_if_cancelled();
-    EVP_DigestUpdate(hash_.get(), buffer.data(), count);
+    hash_.add(buffer.data(), count);
     size_ += count;
   }
   if (std::ferror(file_.get()) != 0) {
@@ -79,26 +78,22 @@ PartialBlob::~PartialBlob() {
 
 void PartialBlob::start_hash() {
   const bool git = is_sha1(blob_.hash);
-  if (EVP_DigestInit_ex(hash_.get(), git ? EVP_sha1() : EVP_sha256(), nullptr) != 1) {
-    fail("OpenSSL: cannot compute {}. Check its configuration.", git ? "SHA-1" : "SHA-256");
-  }
+  hash_ = Digest(git ? "SHA1" : "SHA256");
   // Git hashes a header before the content, final zero byte included.
   const std::string header = fmt::format("blob {}", blob_.size);
-  if (git) EVP_DigestUpdate(hash_.get(), header.c_str(), header.size() + 1);
+  if (git) hash_.add(header.c_str(), header.size() + 1);
 }
 
 void PartialBlob::append(std::string_view bytes) {
   const size_t written = std::fwrite(bytes.data(), 1, bytes.size(), file_.get());
   size_ += written;
   if (written != bytes.size()) fail_to_cache(path_, errno);
-  EVP_DigestUpdate(hash_.get(), bytes.data(), bytes.size());
+  hash_.add(bytes.data(), bytes.size());
 }
 
 bool PartialBlob::commit() {
   const int descriptor = ::fileno(file_.get());
-  std::vector<unsigned char> digest(EVP_MD_CTX_size(hash_.get()));
-  EVP_DigestFinal_ex(hash_.get(), digest.data(), nullptr);
-  if (size_ != blob_.size || fmt::format("{:02x}", fmt::join(digest, "")) != blob_.hash) {
+  if (size_ != blob_.size || hash_.finish() != blob_.hash) {
     if (::ftruncate(descriptor, 0) != 0) fail_to_cache(path_, errno);
     size_ = 0;
     start_hash();

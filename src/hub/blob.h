@@ -1,7 +1,5 @@
 #pragma once
 
-#include <openssl/evp.h>
-
 #include <cstdint>
 #include <cstdio>
 #include <memory>
@@ -9,6 +7,7 @@
 #include <string_view>
 
 #include "core/file.h"
+#include "hub/digest.h"
 #include "linocut/observer.h"
 
 namespace linocut::hub {
@@ -48,7 +47,7 @@ class PartialBlob {
   fs::path path_;
   Blob blob_;
   Stream file_;
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash_;
+  Digest hash_;
   int64_t size_ = 0;
 };
 

@@ -1,11 +1,7 @@
 #include "hub/pinned.h"
 
-#include <fmt/ranges.h>
-#include <openssl/sha.h>
-
-#include <array>
-
 #include "core/fail.h"
+#include "hub/digest.h"
 #include "hub/http.h"
 
 namespace linocut {
@@ -38,10 +34,7 @@ std::string download(const PinnedFile& file, hub::Settings settings, Observer& o
 }  // namespace
 
 bool PinnedFile::matches(std::string_view bytes) const {
-  if (std::ssize(bytes) != size) return false;
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
-  return fmt::format("{:02x}", fmt::join(digest, "")) == sha256;
+  return std::ssize(bytes) == size && Digest().add(bytes.data(), size).finish() == sha256;
 }
 
 std::string read_pinned(const PinnedFile& file, Observer& observer) {

@@ -16,6 +16,9 @@ inline void check_image(const Image& image) {
     fail("image: {} bytes do not make {}x{} pixels. Pass a positive size and 3 bytes a pixel.",
          image.pixels.size(), image.width, image.height);
   }
+  if (!image.alpha.empty() && image.alpha.size() * kRgb != image.pixels.size()) {
+    fail("image: has {} bytes of alpha. Pass one for each pixel, or none.", image.alpha.size());
+  }
 }
 
 inline void check_pair(std::string_view metric, const Image& a, const Image& b, int least_side) {

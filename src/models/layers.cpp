@@ -5,26 +5,50 @@
 namespace linocut {
 namespace {
 
-// The weight in its input's type. One that is stored otherwise is expanded for this one use.
-Buffer weight_for(Context& context, const Layer& layer, const Tensor& input) {
-  if (LayerHooks* hooks = context.hooks()) {
-    hooks->see_input(context, layer, input);
-    return hooks->fetch_weight(context, layer);
+// A layer with its weight in its input's type. One that is stored otherwise is expanded for this
+// one use.
+class Ready {
+ public:
+  Ready(Context& context, const Layer& layer, const Tensor& input) : bias_(layer.bias) {
+    if (LayerHooks* hooks = context.hooks()) {
+      hooks->see_input(context, layer, input);
+      weight_ = hooks->fetch_weight(context, layer);
+    } else if (layer.weight.type == input.type) {
+      weight_ = Buffer(layer.weight);
+    } else {
+      weight_ = context.make(input.type, layer.weight.rows, layer.weight.cols);
+      context.run(op::Expand{layer.weight, weight_});
+    }
   }
-  if (layer.weight.type == input.type) return Buffer(layer.weight);
-  Buffer expanded = context.make(input.type, layer.weight.rows, layer.weight.cols);
-  context.run(op::Expand{layer.weight, expanded});
-  return expanded;
+
+  Layer layer() const { return {weight_, bias_}; }
+
+ private:
+  Buffer weight_;
+  Tensor bias_;
+};
+
+op::HeadRotation rotation_of(const QkvLayer& qkv, const op::Rotary& rotary) {
+  return {qkv.heads, qkv.query_gain, qkv.key_gain, qkv.eps, rotary};
 }
 
 }  // namespace
 
-int read_width(const Config& config, const std::string& key, int most) {
-  const int width = config.integer(key, op::kWidthMultiple, most);
+int read_width(const Config& config, const std::string& key, int most,
+               std::optional<int> fallback) {
+  const int width = config.integer(key, op::kWidthMultiple, most, fallback);
   if (width % op::kWidthMultiple != 0) {
     config.refuse(key, fmt::format("multiples of {}", op::kWidthMultiple));
   }
   return width;
+}
+
+op::Heads read_heads(const Config& config, const std::string& key, int width) {
+  const int count = config.integer(key, 1, width);
+  if (width % (count * op::kWidthMultiple) != 0 || width / count > op::kHeadDim) {
+    config.refuse(key, "heads whose width is a multiple of 8, up to 128");
+  }
+  return {count, count, width / count};
 }
 
 Buffer input_for(Context& context, const Layer& layer, op::RowPass pass) {
@@ -40,44 +64,77 @@ Buffer input_for(Context& context, const Layer& layer, Buffer x) {
   return x;
 }
 
-void run_linear(Context& context, const Tensor& input, const Layer& layer, const Tensor& out,
-                const Tensor& residual) {
-  const Buffer weight = weight_for(context, layer, input);
-  context.run(op::Linear{input, {weight, layer.bias}, out, residual});
-}
-
-Buffer project(Context& context, Buffer x, const Layer& layer, DType type) {
-  const Buffer input = input_for(context, layer, std::move(x));
+Buffer linear(Context& context, Buffer input, const Layer& layer, DType type, bool gelu) {
   Buffer out = context.make(type, input.rows, layer.weight.rows);
-  run_linear(context, input, layer, out);
+  context.run(op::Linear{
+      .x = input, .layer = Ready(context, layer, input).layer(), .out = out, .gelu = gelu});
+  input.release();
   return out;
 }
 
-Buffer self_attention(Context& context, Buffer input, const Layer& qkv_layer,
-                      const op::HeadRotation& rotation, bool causal) {
-  const op::Heads& heads = rotation.heads;
-  const Buffer weight = weight_for(context, qkv_layer, input);
-  const auto attend = [&](bool packed) {
-    const Buffer qkv =
-        context.make(round_up(input.rows, packed ? op::kPackedPadding : 1), heads.qkv_width());
-    Buffer mixed = context.make(input.rows, heads.queries * heads.dim);
-    context.run(op::QkvLinear{input, weight, rotation, qkv, packed});
-    context.run(op::Attention{qkv, heads, causal, mixed, packed});
-    return mixed;
-  };
-  Buffer mixed = attend(qkv_layer.eight_bit_attention);
-  if (context.hooks() != nullptr) {
-    context.hooks()->see_attention(context, qkv_layer, mixed, [&] { return attend(true); });
-  }
+Buffer project(Context& context, Buffer x, const Layer& layer, DType type) {
+  return linear(context, input_for(context, layer, std::move(x)), layer, type);
+}
+
+void add_projection(Context& context, Buffer x, const Layer& layer, const Tensor& stream,
+                    const Tensor& gate) {
+  const Buffer input = input_for(context, layer, std::move(x));
+  context.run(op::Linear{input, Ready(context, layer, input).layer(), stream, stream, gate});
+}
+
+Buffer gated_units(Context& context, Buffer input, const Layer& layer, op::Gating gating) {
+  Buffer hidden = context.make(input.rows, layer.weight.rows / 2);
+  context.run(op::GatedLinear{input, Ready(context, layer, input).layer(), hidden, gating});
   input.release();
+  return hidden;
+}
+
+void QkvLayer::declare_heads(WeightList& list, const op::Heads& shape,
+                             const std::string& query_norm, const std::string& key_norm,
+                             float norm_eps, bool packable, float addend) {
+  heads = shape;
+  eps = norm_eps;
+  if (packable && heads.dim == op::kHeadDim) list.mark_packable();
+  list.vector(query_gain, query_norm + ".weight", {heads.dim}, addend);
+  list.vector(key_gain, key_norm + ".weight", {heads.dim}, addend);
+}
+
+Buffer project_heads(Context& context, Buffer input, const QkvLayer& qkv,
+                     const op::Rotary& rotary) {
+  Buffer out = context.make(input.rows, qkv.heads.qkv_width());
+  context.run(op::QkvLinear{input, Ready(context, qkv.layer, input).layer(),
+                            rotation_of(qkv, rotary), out});
+  input.release();
+  return out;
+}
+
+Buffer causal_attention(Context& context, const Tensor& heads_of_tokens, const op::Heads& heads) {
+  Buffer mixed = context.make(heads_of_tokens.rows, heads.queries * heads.dim);
+  context.run(op::Attention{heads_of_tokens, heads, /*causal=*/true, mixed});
   return mixed;
 }
 
-Buffer gated_units(Context& context, Buffer input, const Layer& gate_up) {
-  Buffer hidden = context.make(input.rows, gate_up.weight.rows / 2);
-  context.run(op::GatedLinear{input, weight_for(context, gate_up, input), hidden});
+Buffer full_attention(Context& context, Buffer input, const QkvLayer& qkv, const op::Rotary& rotary,
+                      const Guests& guests) {
+  const op::Heads& heads = qkv.heads;
+  const int64_t tokens = input.rows + guests.qkv.rows;
+  const Ready ready(context, qkv.layer, input);
+  const auto attend = [&](bool packed) {
+    const Buffer memory =
+        context.make(round_up(tokens, packed ? op::kPackedPadding : 1), heads.qkv_width());
+    const Tensor all = memory.slice_rows(0, tokens);
+    Buffer mixed = context.make(guests.ask ? tokens : input.rows, heads.queries * heads.dim);
+    context.run(
+        op::QkvLinear{input, ready.layer(), rotation_of(qkv, rotary), all, packed, guests.qkv});
+    context.run(op::Attention{all, heads, /*causal=*/false, mixed, packed});
+    return mixed;
+  };
+  Buffer mixed = attend(qkv.layer.eight_bit_attention);
+  if (context.hooks() != nullptr) {
+    context.hooks()->see_attention(context, qkv.layer, mixed, [&] { return attend(true); });
+  }
   input.release();
-  return hidden;
+  return mixed;
 }
 
 Buffer map(Context& context, const Tensor& x, op::Function function, DType type) {

@@ -1,30 +1,58 @@
 #pragma once
 
 #include "checkpoint/config.h"
+#include "checkpoint/weight_list.h"
 #include "ops/context.h"
 
 // Steps that families share. Each takes its input by value, and so frees it as early as it can.
 namespace linocut {
 
 // Reads a width that the row-wise operations can take.
-int read_width(const Config& config, const std::string& key, int most = op::kMaxRowWidth);
+int read_width(const Config& config, const std::string& key, int most = op::kMaxRowWidth,
+               std::optional<int> fallback = {});
+// Heads that share out a width, each with a key head of its own.
+op::Heads read_heads(const Config& config, const std::string& key, int width);
 
 // Runs the pass, with its output in the form that the layer takes.
 Buffer input_for(Context& context, const Layer& layer, op::RowPass pass);
-// The same for a finished BF16 tensor, which is passed on as it is to a dense layer.
+// The same for a finished tensor, which is passed on as it is to a dense layer.
 Buffer input_for(Context& context, const Layer& layer, Buffer x);
 
-// out = layer(input) + residual
-void run_linear(Context& context, const Tensor& input, const Layer& layer, const Tensor& out,
-                const Tensor& residual = {});
 // layer(x)
 Buffer project(Context& context, Buffer x, const Layer& layer, DType type = DType::kBf16);
+// stream += gate * layer(x)
+void add_projection(Context& context, Buffer x, const Layer& layer, const Tensor& stream,
+                    const Tensor& gate = {});
 
-Buffer self_attention(Context& context, Buffer input, const Layer& qkv_layer,
-                      const op::HeadRotation& rotation, bool causal);
+// These take an input that is already in the layer's form.
+Buffer linear(Context& context, Buffer input, const Layer& layer, DType type = DType::kBf16,
+              bool gelu = false);
+Buffer gated_units(Context& context, Buffer input, const Layer& layer,
+                   op::Gating gating = op::Gating::kSilu);
 
-// silu(gate(input)) * up(input)
-Buffer gated_units(Context& context, Buffer input, const Layer& gate_up);
+// The layer that gives queries, keys and values, and the norms of its heads.
+struct QkvLayer {
+  Layer layer;
+  Tensor query_gain, key_gain;
+  op::Heads heads;
+  float eps = 0;
+
+  // The layer is declared already. `packable` says that it feeds attention over an image.
+  void declare_heads(WeightList& list, const op::Heads& shape, const std::string& query_norm,
+                     const std::string& key_norm, float norm_eps, bool packable, float addend = 0);
+};
+
+// Tokens that join an attention from elsewhere, with their heads ready-made.
+struct Guests {
+  Tensor qkv;
+  bool ask = false;  // they get rows of the result too
+};
+
+Buffer project_heads(Context& context, Buffer input, const QkvLayer& qkv, const op::Rotary& rotary);
+Buffer causal_attention(Context& context, const Tensor& heads_of_tokens, const op::Heads& heads);
+// Both steps, unmasked, and in 8 bits if the layer says so.
+Buffer full_attention(Context& context, Buffer input, const QkvLayer& qkv, const op::Rotary& rotary,
+                      const Guests& guests = {});
 
 Buffer map(Context& context, const Tensor& x, op::Function function, DType type = DType::kBf16);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -16,6 +17,7 @@ struct LatentLayout {
   int channels = 0;
   Grid grid;
   int patch = 1;
+  DType noise = DType::kF32;  // PyTorch draws other values in BF16
 
   int64_t size() const { return channels * grid.cells(); }
   Grid patches() const { return {grid.width / patch, grid.height / patch}; }
@@ -31,6 +33,13 @@ struct LatentLayout {
       }
     }
   }
+};
+
+struct Schedule {
+  std::vector<float> times;         // one more than there are steps, from noise to image
+  std::vector<int> negative_skips;  // blocks that the negative prompt's pass leaves out
+
+  int steps() const { return times.size() - 1; }
 };
 
 // The transformer, with all that does not depend on the latent already computed.
@@ -52,6 +61,11 @@ struct Limits {
   Grid largest;
   int tokens = 0;  // a longer prompt is cut
   int vocabulary = 0;
+  int dropped_tokens = 0;  // of the template, which never reach the transformer
+  int fixed_steps = 0;     // if the model comes with one schedule
+  // How many blocks the negative pass can choose to leave out from, and those that it usually does.
+  int skippable_blocks = 0;
+  std::vector<int> usual_skips;
 };
 
 // What the engine asks of a family. Its weights are declared on construction, and filled later.
@@ -69,18 +83,31 @@ class Model {
 
   virtual std::string apply_template(const std::string& prompt) const = 0;
   virtual LatentLayout latent_layout(Grid image) const = 0;
-  // steps + 1 moments, from noise to image.
-  virtual std::vector<float> times(int steps) const = 0;
+  // As in Schedule. Steps that would coincide may be merged.
+  virtual std::vector<float> times(int steps, const LatentLayout& layout) const = 0;
 
   virtual Buffer encode(Context& context, std::span<const int32_t> tokens) const = 0;
   virtual std::unique_ptr<Denoiser> prepare(Context& context, std::span<const Buffer> prompts,
                                             const LatentLayout& layout,
-                                            std::span<const float> times) const = 0;
-  // Gives FP32 RGB in [-1, 1].
+                                            const Schedule& schedule) const = 0;
+  // Gives FP32 RGB or RGBA in [-1, 1].
   virtual Buffer decode(Context& context, std::span<const float> latent, Grid grid) const = 0;
 };
 
-using ConfigReader = std::function<Config(const std::string& component)>;
+struct Blueprint {
+  // Of a component, "scheduler" or kIndex.
+  std::function<Config(const std::string&)> config;
+  DType vae_type = DType::kBf16;
+
+  static constexpr const char* kIndex = "model_index";
+};
+
+// The images that a model was trained on.
+struct TrainedSizes {
+  int least_side = 0;
+  int most_side = 0;
+  bool by_area = true;  // it is the square root of the area that is bounded, and not each side
+};
 
 // Variants share their shapes, and differ in how they are meant to be sampled.
 struct Variant {
@@ -88,6 +115,7 @@ struct Variant {
   std::string repository;
   int steps = 0;
   float cfg = 1;
+  TrainedSizes trained{512, 2048};
   int side = 1024;  // of the default image
   // For a model that knows only a few words: what it can draw, and prompts in those words.
   std::string description;
@@ -98,9 +126,11 @@ struct Family {
   std::string name;
   std::string pipeline_class;  // in model_index.json
   std::vector<Variant> variants;
-  std::unique_ptr<Model> (*create)(const ConfigReader& configs);
-  // The published architecture, for synthetic weights.
-  Config (*full_size_config)(const std::string& component);
+  std::unique_ptr<Model> (*create)(const Blueprint& blueprint);
+  // The published architecture's configs, for synthetic weights.
+  std::map<std::string, std::string> full_size;
+  std::string negative_prompt;  // in place of an empty one
+  bool truncates_pixels = false;
 };
 
 std::span<const Family> families();

@@ -55,9 +55,7 @@ Fault::Fault(Context& context)
       flag_(context.upload(DType::kF32, 1, 1, [](int64_t, std::span<float> row) { row[0] = 0; })) {}
 
 bool Fault::raised() const {
-  bool raised = false;
-  context_.download(flag_, [&](const Tensor& host) { raised = *host.row<float>(0) != 0; });
-  return raised;
+  return !context_.is_rehearsal() && context_.download_floats(flag_)[0] != 0;
 }
 
 }  // namespace linocut

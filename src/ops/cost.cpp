@@ -13,7 +13,8 @@ double bytes(const Tensors&... tensors) {
 }
 
 Cost product(std::string_view name, const Tensor& x, const Tensor& weight, const Tensor& out) {
-  const char* type = x.type == DType::kBf16 ? "bf16" : x.type == DType::kFp8 ? "fp8" : "int8";
+  constexpr const char* kTypes[] = {"fp32", "bf16", "fp16", "fp8", "int8"};
+  const char* type = kTypes[static_cast<int>(x.type)];
   return {fmt::format("{} {} {}x{}x{}", name, type, x.rows, weight.rows, weight.cols),
           2.0 * x.rows * weight.rows * weight.cols, bytes(x, weight, out)};
 }
@@ -23,9 +24,11 @@ Cost pass(std::string_view name, const Tensor& x, double moved) {
 }
 
 Cost cost(const op::Linear& op) { return product("linear", op.x, op.layer.weight, op.out); }
-Cost cost(const op::GatedLinear& op) { return product("gated linear", op.x, op.weight, op.out); }
+Cost cost(const op::GatedLinear& op) {
+  return product("gated linear", op.x, op.layer.weight, op.out);
+}
 Cost cost(const op::QkvLinear& op) {
-  return product(op.packed ? "packing qkv linear" : "qkv linear", op.x, op.weight, op.out);
+  return product(op.packed ? "packing qkv linear" : "qkv linear", op.x, op.layer.weight, op.out);
 }
 Cost cost(const op::Convolution& op) {
   return product(op.upsample ? "upsample" : "convolution", op.x, op.layer.weight, op.out);
@@ -33,7 +36,7 @@ Cost cost(const op::Convolution& op) {
 Cost cost(const op::Attention& op) {
   return {fmt::format("{}attention {}x{}x{}", op.packed ? "8-bit " : "", op.out.rows,
                       op.heads.queries, op.heads.dim),
-          (op.causal ? 2.0 : 4.0) * op.out.rows * op.out.rows * op.out.cols,
+          (op.causal ? 2.0 : 4.0) * op.out.rows * op.qkv.rows * op.out.cols,
           bytes(op.qkv) / (op.packed ? 2 : 1) + bytes(op.out)};
 }
 Cost cost(const op::RowPass& op) {
@@ -44,6 +47,8 @@ Cost cost(const op::RowPass& op) {
 Cost cost(const op::Expand& op) { return pass("expand", op.out, bytes(op.weight, op.out)); }
 Cost cost(const op::Softmax& op) { return pass("softmax", op.out, bytes(op.scores, op.out)); }
 Cost cost(const op::GroupNorm& op) { return pass("group norm", op.x, bytes(op.x, op.out)); }
+Cost cost(const op::DeltaRule& op) { return pass("delta rule", op.out, bytes(op.qkv, op.out)); }
+Cost cost(const op::MeanRow& op) { return pass("mean row", op.x, bytes(op.x)); }
 Cost cost(const auto& op) { return {"element-wise", 0, 2 * bytes(extent(op))}; }
 
 }  // namespace

@@ -21,6 +21,10 @@ struct Layer {
   Tensor bias;    // optional
   InputForm input;
   bool eight_bit_attention = false;  // on its output, if that is queries, keys and values
+
+  Layer outputs(int64_t first, int64_t count) const {
+    return {weight.slice_rows(first, count), bias.slice_cols(first, count), input};
+  }
 };
 
 struct Grid {
@@ -35,40 +39,56 @@ namespace op {
 // Row-wise operations and attention heads need widths that are multiples of this.
 constexpr int kWidthMultiple = 8;
 constexpr int kMaxRowWidth = 32768;
-constexpr int kMaxHeadDim = 128;
+constexpr int kHeadDim = 128;  // the width that attention is fastest at
+constexpr int kMaxHeadDim = 256;
 constexpr int kMaxGroupNormChannels = 2048;
 
-// out = layer(x) + residual
+// out = gate * gelu(layer(x)) + residual. An FP32 input is multiplied as TF32 on a card.
 struct Linear {
   Tensor x;
   Layer layer;
-  Tensor out;       // BF16 or FP32
-  Tensor residual;  // optional; may be `out`
+  Tensor out;         // BF16 or FP32
+  Tensor residual;    // optional; may be `out`, and is FP32 if x is
+  Tensor gate;        // optional: a factor for each column
+  bool gelu = false;  // in its tanh form
 };
 
-// out = silu(gate) * up, where the weight holds the gate's rows and then up's.
+// How the two halves of a layer's output, a and b, become one.
+enum class Gating : uint8_t {
+  kSilu,     // silu(a) * b
+  kBounded,  // 25 tanh(a / 25) * 4 tanh(b / 4) * sigmoid(b)
+};
+
 struct GatedLinear {
   Tensor x;
-  Tensor weight;
+  Layer layer;
   Tensor out;
+  Gating gating = Gating::kSilu;
 };
 
+// The heads of a row of [queries | keys | values].
 struct Heads {
   int queries = 0;
   int keys = 0;  // and as many values
   int dim = 0;
+  // Each query head is followed by one whose sigmoid multiplies its result.
+  bool gated = false;
 
-  LINOCUT_SHARED int qkv_width() const { return (queries + 2 * keys) * dim; }
+  LINOCUT_SHARED int query_slot(int head) const { return gated ? 2 * head : head; }
+  LINOCUT_SHARED int first_key() const { return query_slot(queries); }
+  LINOCUT_SHARED int key_slot(int head) const { return first_key() + head / (queries / keys); }
+  LINOCUT_SHARED int slots() const { return first_key() + 2 * keys; }
+  LINOCUT_SHARED int qkv_width() const { return slots() * dim; }
 };
 
-// Which channels of a head turn together: (2j, 2j + 1), or (j, j + dim / 2).
+// Which channels of a head turn together: (2j, 2j + 1), or (j, j + pairs).
 enum class Pairing : uint8_t { kAdjacent, kHalves };
 
 // A rotary embedding over up to three axes. Pair j of a head turns by frequencies[j] times the
 // token's position on the axis that j belongs to.
 struct Rotary {
   Tensor positions;     // FP32 [tokens, 3]
-  Tensor frequencies;   // FP32 [1, dim / 2]
+  Tensor frequencies;   // FP32 [1, pairs]; channels past the pairs stay as they are
   int second_axis = 0;  // its first pair
   int third_axis = 0;
   Pairing pairing = Pairing::kAdjacent;
@@ -87,23 +107,26 @@ struct HeadRotation {
   Rotary rotary;
 };
 
-// 8-bit attention, for heads of kMaxHeadDim: INT8 queries with a scale for each token, mean-centred
-// INT8 keys and FP8 values with one for each group of tokens, and FP8 weights. Between its two
-// operations, qkv is `packed`: its layout is the back end's own, and its rows are padded.
+// 8-bit attention, for plain heads of kHeadDim with adjacent or halved pairs throughout: INT8
+// queries with a scale for each token, mean-centred INT8 keys and FP8 values with one for each
+// group of tokens, and FP8 weights. Between its two operations, qkv is `packed`: its layout is the
+// back end's own, and it needs memory for a multiple of kPackedPadding rows.
 constexpr int kPackedGroup = 16;
 constexpr int kPackedPadding = 192;
 constexpr int kPackedWeightLog2 = 7;  // where a row's largest weight is put
 
-// out = [queries | keys | values] of x
+// out = [queries | keys | values] of x, and then the rows of `appended`
 struct QkvLinear {
   Tensor x;
-  Tensor weight;
+  Layer layer;
   HeadRotation rotation;
   Tensor out;
   bool packed = false;
+  Tensor appended;  // optional: an earlier result that is not packed
 };
 
-// Softmax attention at scale dim^-0.5. Consecutive query heads share a key head.
+// Softmax attention at scale dim^-0.5, for the first out.rows tokens. Consecutive query heads share
+// a key head.
 struct Attention {
   Tensor qkv;
   Heads heads;
@@ -112,21 +135,44 @@ struct Attention {
   bool packed = false;
 };
 
+// The gated delta rule (Yang et al., 2024). Each value head keeps a state S, and for each token:
+//   S *= exp(-exp(log_rate) * softplus(decay + decay_bias))
+//   S += k (sigmoid(strength) * (v - S^T k))^T;  out = S^T q / sqrt(key_dim)
+// where q and k have been scaled to length 1. Consecutive value heads share a query and key head.
+struct DeltaRule {
+  static constexpr int kMaxDim = 128;
+  static constexpr float kEps = 1e-6F;
+
+  Tensor qkv;
+  int key_heads = 0;
+  int key_dim = 0;
+  Tensor decay;  // [tokens, value heads]
+  Tensor strength;
+  Tensor log_rate;
+  Tensor decay_bias;
+  Tensor out;
+
+  LINOCUT_SHARED int value_heads() const { return decay.cols; }
+  LINOCUT_SHARED int value_dim() const { return out.cols / decay.cols; }
+};
+
 // out = softmax(scale * scores), by rows
 struct Softmax {
   Tensor scores;  // FP32
   float scale = 1;
-  Tensor out;
+  Tensor out;  // BF16 or FP32
 };
 
-// RMS norm, or layer norm if centred, times a gain.
+// RMS norm, or layer norm if centred, times a gain, plus a bias, and then perhaps through SiLU.
 struct Norm {
   Tensor gain;
   float eps = 0;
   bool centred = false;
+  Tensor bias;  // optional
+  bool silu = false;
 };
 
-// A block's result that has yet to join the residual stream.
+// A block's result that has yet to join the residual stream, through a plain RMS norm.
 struct Branch {
   Tensor values;
   Norm norm;
@@ -158,15 +204,15 @@ struct Convolution {
   Grid grid;  // of x
   Layer layer;
   bool upsample = false;
-  Tensor out;       // BF16 or FP32
-  Tensor residual;  // optional; may be `out`
+  Tensor out;
+  Tensor residual;  // as in Linear
 
   int taps_per_side() const { return upsample ? 2 : 3; }
   int phases_per_side() const { return upsample ? 2 : 1; }
 };
 
 struct GroupNorm {
-  Tensor x;
+  Tensor x;  // BF16 or FP32
   int groups = 0;
   float eps = 0;
   Tensor gain;
@@ -175,14 +221,54 @@ struct GroupNorm {
   Tensor out;  // may be `x`
 };
 
-enum class Function : uint8_t { kIdentity, kSilu, kOnePlus, kTanh };
+// out = the mean of x's rows, in FP32
+struct MeanRow {
+  Tensor x;
+  Tensor out;
+};
 
-// out = function(x) * gain. Either side is BF16 or FP32.
+// The rest work element by element, on BF16 or FP32.
+
+enum class Function : uint8_t { kIdentity, kSilu, kOnePlus, kTanh, kSigmoid, kGelu };
+
+// out = function(x) * gain + bias. Each of the two is optional, and has one row or as many as x.
 struct Map {
   Tensor x;
   Function function = Function::kIdentity;
-  Tensor gain;  // optional
-  Tensor out;   // may be `x`
+  Tensor gain;
+  Tensor out;  // may be any of the inputs
+  Tensor bias;
+};
+
+// out = function(each channel under a filter of its own, with zero padding)
+struct DepthwiseConvolution {
+  Tensor x;
+  Grid grid;
+  Grid taps;
+  Grid before;     // how many of the taps lie left of a pixel, and above it
+  Tensor filters;  // one row: [channel, tap]
+  Tensor bias;     // optional
+  Function function = Function::kIdentity;
+  Tensor out;
+};
+
+// Copies an image's pixels into windows, one after another, or with `join` back out of them.
+// Windows that reach past the image's edge repeat it.
+struct Windows {
+  Tensor image;
+  Grid grid;
+  Grid window;
+  Tensor windows;
+  bool join = false;
+};
+
+// Enlarges an image 2x by spreading its channels over space. They are first repeated until there
+// are `phases` for each output channel, of which the last four fill a square of pixels.
+struct Spread {
+  Tensor x;
+  Grid grid;  // of x
+  int phases = 4;
+  Tensor out;
 };
 
 // latent += dt * (negative + guidance * (positive - negative)), all in FP32
@@ -199,13 +285,15 @@ struct EulerStep {
 struct ToPixels {
   Tensor x;
   Tensor out;
-  Tensor fault;  // as in EulerStep
+  Tensor fault;           // as in EulerStep
+  bool truncate = false;  // in place of rounding
 };
 
 }  // namespace op
 
-using Op = std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::Attention, op::Softmax,
-                        op::RowPass, op::Expand, op::Convolution, op::GroupNorm, op::Map,
+using Op = std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::Attention, op::DeltaRule,
+                        op::Softmax, op::RowPass, op::Expand, op::Convolution, op::GroupNorm,
+                        op::MeanRow, op::Map, op::DepthwiseConvolution, op::Windows, op::Spread,
                         op::EulerStep, op::ToPixels>;
 
 }  // namespace linocut

@@ -7,6 +7,7 @@
 #include <numbers>
 #include <random>
 
+#include "core/elements.h"
 #include "core/fail.h"
 
 namespace linocut {
@@ -62,6 +63,31 @@ void fill_cpu_block(std::mt19937& engine, float* block) {
   }
 }
 
+float rounded(float x) { return from_bf16(to_bf16(x)); }
+
+// The same with draws of eight bits, and every intermediate value rounded.
+void fill_bf16_block(std::mt19937& engine, float* block) {
+  struct Outcome {
+    float radius, cosine, sine;
+  };
+  static const auto outcomes = [] {
+    std::array<Outcome, 256> all{};
+    for (int draw = 0; draw < 256; ++draw) {
+      const float angle = rounded(2 * std::numbers::pi * draw / 256);
+      all[draw] = {rounded(std::sqrt(-2 * rounded(std::log(1 - draw / 256.0)))),
+                   rounded(std::cos(angle)), rounded(std::sin(angle))};
+    }
+    return all;
+  }();
+  constexpr int kHalf = kCpuBlock / 2;
+  for (int i = 0; i < kHalf; ++i) block[i] = outcomes[engine() & 255].radius;
+  for (int i = 0; i < kHalf; ++i) {
+    const Outcome& turn = outcomes[engine() & 255];
+    block[kHalf + i] = rounded(block[i] * turn.sine);
+    block[i] = rounded(block[i] * turn.cosine);
+  }
+}
+
 // Philox 4x32-10, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
 inline std::array<uint32_t, 4> philox(std::array<uint32_t, 4> words, uint64_t seed) {
   for (uint32_t round = 0; round < 10; ++round) {
@@ -91,21 +117,23 @@ void fill_cuda_row(uint64_t seed, uint32_t row, uint32_t threads, float* values)
 
 }  // namespace
 
-std::vector<float> torch_cpu_noise(uint64_t seed, int64_t count) {
+std::vector<float> torch_cpu_noise(uint64_t seed, int64_t count, DType type) {
   if (count < kCpuBlock) fail("CPU noise needs {} values or more, not {}.", kCpuBlock, count);
   // PyTorch drops the high half of the seed.
   std::mt19937 engine(static_cast<uint32_t>(seed));
   std::vector<float> noise(count);
-  for (int64_t i = 0; i + kCpuBlock <= count; i += kCpuBlock) fill_cpu_block(engine, &noise[i]);
+  const auto fill_block = type == DType::kBf16 ? fill_bf16_block : fill_cpu_block;
+  for (int64_t i = 0; i + kCpuBlock <= count; i += kCpuBlock) fill_block(engine, &noise[i]);
   // PyTorch draws for a partial block too, then overwrites the last 16 values with a fresh block.
   if (count % kCpuBlock != 0) {
     engine.discard(count % kCpuBlock);
-    fill_cpu_block(engine, &noise[count - kCpuBlock]);
+    fill_block(engine, &noise[count - kCpuBlock]);
   }
   return noise;
 }
 
-std::vector<float> torch_cuda_noise(uint64_t seed, int64_t count, int64_t resident_threads) {
+std::vector<float> torch_cuda_noise(uint64_t seed, int64_t count, int64_t resident_threads,
+                                    DType type) {
   // Past 2 GiB PyTorch splits the tensor, and the layout changes.
   constexpr int64_t kMaxCount = int64_t{1} << 29;
   if (count < 0 || count > kMaxCount || resident_threads <= 0) {
@@ -117,6 +145,7 @@ std::vector<float> torch_cuda_noise(uint64_t seed, int64_t count, int64_t reside
     fill_cuda_row(seed, start / resident_threads, std::min(resident_threads, count - start),
                   &noise[start]);
   }
+  if (type == DType::kBf16) std::ranges::transform(noise, noise.begin(), rounded);
   return noise;
 }
 

@@ -8,7 +8,7 @@
 namespace linocut {
 namespace {
 
-// vocab.json and merges.txt hold no pattern: the class Qwen2Tokenizer implies this one.
+// The class Qwen2Tokenizer splits by this pattern, whichever one tokenizer.json declares.
 constexpr std::string_view kQwenPattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
     R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
@@ -121,10 +121,11 @@ void apply_tokenizer_config(const Json& root, const fs::path& path,
                             TokenizerDefinition& definition) {
   const Setting file{root, path};
   file.require_off({"add_prefix_space", "add_bos_token", "add_eos_token", "split_special_tokens"});
-  if (definition.pattern.empty()) {
-    file["tokenizer_class"].require({"Qwen2Tokenizer", "Qwen2TokenizerFast"});
+  const Setting kind = file["tokenizer_class"];
+  if (kind.value == "Qwen2Tokenizer" || kind.value == "Qwen2TokenizerFast") {
     definition.pattern = kQwenPattern;
   }
+  if (definition.pattern.empty()) kind.refuse(R"("Qwen2Tokenizer")");
 
   const Setting tokens = file["added_tokens_decoder"];
   std::multimap<int32_t, std::string> keys_by_id;

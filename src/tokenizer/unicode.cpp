@@ -55,6 +55,25 @@ std::string to_utf8(int32_t code_point) {
   return {bytes.data(), bytes.data() + utf8proc_encode_char(code_point, bytes.data())};
 }
 
+std::string_view trimmed(std::string_view text) {
+  size_t first = text.size();
+  size_t end = 0;
+  for (size_t at = 0; at < text.size();) {
+    int32_t code_point = 0;
+    const ptrdiff_t bytes = decode(text.substr(at), code_point);
+    if (bytes < 0) return text;  // for the tokenizer to refuse
+    const utf8proc_property_t& property = *utf8proc_get_property(code_point);
+    const int direction = property.bidi_class;
+    if (property.category != UTF8PROC_CATEGORY_ZS && direction != UTF8PROC_BIDI_CLASS_WS &&
+        direction != UTF8PROC_BIDI_CLASS_B && direction != UTF8PROC_BIDI_CLASS_S) {
+      first = std::min(first, at);
+      end = at + bytes;
+    }
+    at += bytes;
+  }
+  return end == 0 ? "" : text.substr(first, end - first);
+}
+
 std::string to_nfc(std::string_view text) {
   // utf8proc 2.8 swallows this vowel after a Hangul syllable, so it starts a stretch of its own.
   constexpr int32_t kJungseongOYae = 0x11a7;

@@ -18,15 +18,16 @@ void softmax(double* scores, int64_t count, double scale) {
   std::transform(scores, scores + count, scores, [&](double weight) { return weight / total; });
 }
 
-Matrix attend(const Matrix& qkv, op::Heads heads, bool causal) {
+Matrix attend(const Matrix& qkv, op::Heads heads, bool causal, int64_t queries) {
   const int dim = heads.dim;
-  Matrix out{qkv.rows, heads.queries * dim};
-  parallel_for(qkv.rows * heads.queries, worker_count(), [&](int64_t task, int) {
-    const int64_t query = task % qkv.rows;
-    const int head = task / qkv.rows;
-    const int key_col = (heads.queries + head * heads.keys / heads.queries) * dim;
+  const int query_width = heads.gated ? 2 * dim : dim;
+  Matrix out{queries, heads.queries * dim};
+  parallel_for(queries * heads.queries, worker_count(), [&](int64_t task, int) {
+    const int64_t query = task % queries;
+    const int head = task / queries;
+    const int key_col = heads.queries * query_width + head * heads.keys / heads.queries * dim;
     std::vector<double> weights(causal ? query + 1 : qkv.rows);
-    const double* q = &qkv(query, head * dim);
+    const double* q = &qkv(query, head * query_width);
     for (size_t key = 0; key < weights.size(); ++key) {
       weights[key] = std::transform_reduce(q, q + dim, &qkv(key, key_col), 0.0);
     }
@@ -36,22 +37,24 @@ Matrix attend(const Matrix& qkv, op::Heads heads, bool causal) {
         out(query, head * dim + i) += weights[key] * qkv(key, key_col + heads.keys * dim + i);
       }
     }
+    for (int i = 0; heads.gated && i < dim; ++i) out(query, head * dim + i) *= sigmoid(q[dim + i]);
   });
   return out;
 }
 
 // Rows range from flat to peaked. With `harsh`, the keys also share a large offset, grow along the
-// sequence so that the largest score keeps moving, and the values overflow FP16.
-Case attention(int tokens, op::Heads heads, bool causal, bool harsh = false) {
-  return {fmt::format("attention_{}x{}x{}{}{}", tokens, heads.queries, heads.dim,
-                      causal ? "_causal" : "", harsh ? "_harsh" : ""),
+// sequence so that the largest score keeps moving, and the values overflow FP16. The last `silent`
+// tokens get no result.
+Case attention(int tokens, op::Heads heads, bool causal, bool harsh = false, int silent = 0) {
+  return {fmt::format("attention_{}x{}x{}{}{}{}", tokens, heads.queries, heads.dim,
+                      causal ? "_causal" : "", harsh ? "_harsh" : "", heads.gated ? "_gated" : ""),
           [=](Rig& rig) {
             Matrix values = rig.gaussian(tokens, heads.qkv_width());
             for (int token = 0; token < tokens; ++token) {
               for (int col = 0; col < values.cols; ++col) {
                 double& value = values(token, col);
                 const int head = col / heads.dim;
-                if (head < heads.queries) {
+                if (head < heads.first_key()) {
                   value *= token % 4 * 1.5;
                 } else if (harsh) {
                   value = head < heads.queries + heads.keys
@@ -61,10 +64,10 @@ Case attention(int tokens, op::Heads heads, bool causal, bool harsh = false) {
               }
             }
             const Operand qkv = rig.put(DType::kBf16, values);
-            const Tensor out = rig.blank(DType::kBf16, tokens, heads.queries * heads.dim);
+            const Tensor out = rig.blank(DType::kBf16, tokens - silent, heads.queries * heads.dim);
             rig.run(op::Attention{qkv.tensor, heads, causal, out});
             // The weights are rounded to BF16, and so is the result.
-            rig.expect_close(out, attend(qkv.values, heads, causal), 2 * kBf16Error);
+            rig.expect_close(out, attend(qkv.values, heads, causal, out.rows), 2 * kBf16Error);
           }};
 }
 
@@ -86,8 +89,10 @@ Matrix make_packed_input(Rig& rig, int tokens, op::Heads heads, Data data) {
   return x;
 }
 
-// `sharpness` is the deviation of the scores: 0 gives flat rows, and 4 peaked ones.
-Case packed_attention(int tokens, op::Heads heads, Data data, double sharpness, double tolerance) {
+// `sharpness` is the deviation of the scores: 0 gives flat rows, and 4 peaked ones. The last
+// `appended` tokens come ready-made, and get no result if they are even in number.
+Case packed_attention(int tokens, op::Heads heads, Data data, double sharpness, double tolerance,
+                      int appended = 0) {
   return {
       fmt::format("packed_attention_{}x{}_data{}_sharpness{}", tokens, heads.queries,
                   static_cast<int>(data), sharpness),
@@ -112,15 +117,19 @@ Case packed_attention(int tokens, op::Heads heads, Data data, double sharpness, 
         }
         const op::Rotary still{rig.put(DType::kF32, {tokens, 3}).tensor,
                                rig.gains(heads.dim / 2).tensor};
-        const Tensor packed = rig.blank(DType::kBf16, round_up(tokens, op::kPackedPadding), width);
-        const Tensor out = rig.blank(DType::kBf16, tokens, heads.queries * heads.dim);
-        rig.run(op::QkvLinear{x,
-                              rig.put(DType::kBf16, identity).tensor,
+        const Tensor packed = rig.blank(DType::kBf16, round_up(tokens, op::kPackedPadding), width)
+                                  .slice_rows(0, tokens);
+        const int own = tokens - appended;
+        const Tensor out =
+            rig.blank(DType::kBf16, appended % 2 == 0 ? own : tokens, heads.queries * heads.dim);
+        rig.run(op::QkvLinear{x.slice_rows(0, own),
+                              {rig.put(DType::kBf16, identity).tensor},
                               {heads, gains[0].tensor, gains[1].tensor, 1e-9F, still},
                               packed,
-                              true});
+                              true,
+                              rig.put(DType::kBf16, qkv).tensor.slice_rows(own, appended)});
         rig.run(op::Attention{packed, heads, false, out, true});
-        rig.expect_close(out, attend(qkv, heads, false), tolerance);
+        rig.expect_close(out, attend(qkv, heads, false, out.rows), tolerance);
       }};
 }
 
@@ -141,18 +150,21 @@ std::vector<Case> packed_cases() {
                 // One token is all of the result, so one weight's worst rounding adds to the rest.
                 packed_attention(700, kTwo, kOutliers, 1, 0.0625 + 0.0265 + 0.04),
                 packed_attention(1000, {24, 3, 128}, kGaussian, 1, 0.08),
+                packed_attention(90, kTwo, kGaussian, 1, 0.08, 26),
+                packed_attention(230, kTwo, kOffsetKeys, 1, 0.08, 45),
+                packed_attention(600, kTwo, kGaussian, 1, 0.08, 599),
                 // Here rounding does average out, and what remains is the bias of a long sum.
                 packed_attention(4128, {1, 1, 128}, kLeaningValues, 1, 0.02)});
   return cases;
 }
 
-Case softmax_rows(int cols) {
+Case softmax_rows(int cols, DType type = DType::kBf16) {
   return {fmt::format("softmax_{}", cols), [=](Rig& rig) {
             auto [scores, expected] = rig.put(DType::kF32, rig.gaussian(5, cols, 20, -3000));
             for (int row = 0; row < 5; ++row) softmax(&expected(row, 0), cols, 0.125);
-            const Tensor out = rig.blank(DType::kBf16, 5, cols);
+            const Tensor out = rig.blank(type, 5, cols);
             rig.run(op::Softmax{scores, 0.125F, out});
-            rig.expect_close(out, expected, kBf16Error + kF32Error);
+            rig.expect_close(out, expected, (type == DType::kBf16 ? kBf16Error : 0) + kF32Error);
           }};
 }
 
@@ -171,7 +183,12 @@ std::vector<Case> attention_cases() {
                 // More tasks than a card has multiprocessors.
                 attention(750, {72, 72, 16}, false), attention(512, {96, 8, 16}, true),
                 attention(4128, {1, 1, 128}, false), softmax_rows(1), softmax_rows(36),
-                softmax_rows(4100), softmax_rows(16384)});
+                softmax_rows(4100), softmax_rows(16384), softmax_rows(37, DType::kF32),
+                // A last wave in tasks of one consumer, and of two.
+                attention(400, {50, 50, 8}, false), attention(380, {90, 90, 8}, false),
+                attention(300, {2, 2, 128}, false, false, 115),
+                attention(1, {2, 1, 256, true}, true), attention(500, {4, 1, 256, true}, true),
+                attention(90, {4, 2, 24, true}, true), attention(200, {2, 2, 136}, false, true)});
   return cases;
 }
 

@@ -27,7 +27,8 @@ const Opened& open_once(const std::string& device) {
 
 std::vector<Case> all_cases() {
   std::vector<Case> cases;
-  for (const auto& group : {product_cases(), attention_cases(), row_cases()}) {
+  for (const auto& group :
+       {product_cases(), attention_cases(), delta_cases(), row_cases(), image_cases()}) {
     cases.insert(cases.end(), group.begin(), group.end());
   }
   return cases;

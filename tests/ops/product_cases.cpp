@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <complex>
+#include <numbers>
 #include <numeric>
 
 #include "core/parallel.h"
@@ -16,18 +17,23 @@ using enum DType;
 // the operands costs anyway.
 constexpr double kFp8SumError = 0.037 / 4;
 
+// Each operand is rounded to TF32, which costs it 2^-11 at most.
+constexpr double kTf32Error = 0x1p-10;
+
 struct Size {
   int rows, cols, depth;
 };
 
 double tolerance(DType in, DType out) {
   if (in == kFp8) return kFp8SumError;
+  if (in == kF32) return kTf32Error;
   return out == kF32 ? kF32Error : kBf16Error + kF32Error;
 }
 
 std::string name(std::string_view operation, DType type, Size size) {
   return fmt::format("{}_{}_{}x{}x{}", operation,
                      type == kBf16  ? "bf16"
+                     : type == kF32 ? "f32"
                      : type == kFp8 ? "fp8"
                                     : "int8",
                      size.rows, size.cols, size.depth);
@@ -65,6 +71,7 @@ struct Extras {
   bool residual = false;
   bool outlier = false;
   DType out = kBf16;
+  bool gelu_and_gate = false;
 };
 
 // Makes the output, which holds the residual if there is one, and adds the extras to `expected`.
@@ -72,17 +79,25 @@ op::Linear add_extras(Rig& rig, const Extras& extras, const Tensor& x, const Ten
                       Matrix& expected) {
   const Operand bias = extras.bias ? rig.biases(expected.cols) : Operand();
   const Operand residual =
-      extras.residual ? rig.put(kBf16, rig.gaussian(expected.rows, expected.cols)) : Operand();
+      extras.residual ? rig.put(extras.out, rig.gaussian(expected.rows, expected.cols)) : Operand();
+  const Operand gate = extras.gelu_and_gate ? rig.biases(expected.cols) : Operand();
   for (int64_t row = 0; row < expected.rows; ++row) {
     for (int64_t col = 0; col < expected.cols; ++col) {
       if (extras.bias) expected(row, col) += bias.values(0, col);
+      if (extras.gelu_and_gate) {
+        const double y = expected(row, col);
+        const double inner = std::sqrt(2 / std::numbers::pi) * (y + 0.044715 * y * y * y);
+        expected(row, col) = y / 2 * (1 + std::tanh(inner)) * gate.values(0, col);
+      }
       if (extras.residual) expected(row, col) += residual.values(row, col);
     }
   }
   return {x,
           {weight, bias.tensor},
           extras.residual ? residual.tensor : rig.blank(extras.out, expected.rows, expected.cols),
-          residual.tensor};
+          residual.tensor,
+          gate.tensor,
+          extras.gelu_and_gate};
 }
 
 Case linear(std::string_view label, DType type, Size size, Extras extras = {}) {
@@ -94,61 +109,80 @@ Case linear(std::string_view label, DType type, Size size, Extras extras = {}) {
           }};
 }
 
-Case gated(DType type, Size size) {
-  return {name("gated", type, size), [=](Rig& rig) {
-            const auto [x, weight, both] =
-                make_product(rig, type, {size.rows, 2 * size.cols, size.depth});
-            Matrix expected{size.rows, size.cols};
-            for (int row = 0; row < size.rows; ++row) {
-              for (int col = 0; col < size.cols; ++col) {
-                expected(row, col) =
-                    both(row, col) / (1 + std::exp(-both(row, col))) * both(row, size.cols + col);
-              }
-            }
-            const Tensor out = rig.blank(kBf16, size.rows, size.cols);
-            rig.run(op::GatedLinear{x.tensor, weight.tensor, out});
-            rig.expect_close(out, expected, tolerance(type, kBf16));
-          }};
+// The bounded kind gets a bias, which is large enough to reach its limits.
+Case gated(DType type, Size size, op::Gating gating = op::Gating::kSilu) {
+  const bool bounded = gating == op::Gating::kBounded;
+  return {
+      name(bounded ? "bounded" : "gated", type, size), [=](Rig& rig) {
+        const auto [x, weight, both] =
+            make_product(rig, type, {size.rows, 2 * size.cols, size.depth});
+        const Operand bias = bounded ? rig.put(kF32, rig.gaussian(1, both.cols, 15)) : Operand();
+        Matrix expected{size.rows, size.cols};
+        for (int row = 0; row < size.rows; ++row) {
+          for (int col = 0; col < size.cols; ++col) {
+            const double a = both(row, col) + (bounded ? bias.values(0, col) : 0);
+            const double b =
+                both(row, size.cols + col) + (bounded ? bias.values(0, size.cols + col) : 0);
+            expected(row, col) = bounded ? 100 * std::tanh(a / 25) * std::tanh(b / 4) * sigmoid(b)
+                                         : a * sigmoid(a) * b;
+          }
+        }
+        const Tensor out = rig.blank(kBf16, size.rows, size.cols);
+        rig.run(op::GatedLinear{x.tensor, {weight.tensor, bias.tensor}, out, gating});
+        rig.expect_close(out, expected, tolerance(type, kBf16));
+      }};
 }
 
 void normalize_and_rotate(double* head, int dim, const double* gain,
                           const std::vector<double>& angles, op::Pairing pairing) {
   const double rms = std::sqrt(std::transform_reduce(head, head + dim, head, 0.0) / dim + 0.01);
   for (int i = 0; i < dim; ++i) head[i] *= gain[i] / rms;
-  for (int j = 0; j < dim / 2; ++j) {
+  for (size_t j = 0; j < angles.size(); ++j) {
     double& a = head[pairing == op::Pairing::kAdjacent ? 2 * j : j];
-    double& b = head[pairing == op::Pairing::kAdjacent ? 2 * j + 1 : j + dim / 2];
+    double& b = head[pairing == op::Pairing::kAdjacent ? 2 * j + 1 : j + angles.size()];
     const std::complex<double> turned = std::complex(a, b) * std::polar(1.0, angles[j]);
     a = turned.real();
     b = turned.imag();
   }
 }
 
-Case qkv(DType type, int tokens, op::Heads heads, int depth, op::Pairing pairing) {
+// Gated heads turn only their first quarter. With appended rows, there is a bias too.
+Case qkv(DType type, int tokens, op::Heads heads, int depth, op::Pairing pairing,
+         int appended = 0) {
   const Size size{tokens, heads.qkv_width(), depth};
   return {name(pairing == op::Pairing::kAdjacent ? "qkv_adjacent" : "qkv_halves", type, size),
           [=](Rig& rig) {
             auto [x, weight, expected] = make_product(rig, type, size);
+            const Layer layer =
+                add_extras(rig, {.bias = appended > 0}, x.tensor, weight.tensor, expected).layer;
+            const int pairs = heads.dim / (heads.gated ? 8 : 2);
             const Operand gains[2] = {rig.gains(heads.dim), rig.gains(heads.dim)};
             const Operand positions = rig.put(kF32, rig.gaussian(tokens, 3, 300));
-            const Operand frequencies = rig.put(kF32, rig.gaussian(1, heads.dim / 2, 0.5));
+            const Operand frequencies = rig.put(kF32, rig.gaussian(1, pairs, 0.5));
             const op::Rotary rotary{positions.tensor, frequencies.tensor, 3, 9, pairing};
+            const int query_slots = heads.gated ? 2 * heads.queries : heads.queries;
             for (int token = 0; token < tokens; ++token) {
               std::vector<double> angles = frequencies.values.values;
-              for (int j = 0; j < heads.dim / 2; ++j)
+              for (int j = 0; j < pairs; ++j)
                 angles[j] *= positions.values(token, j < 3 ? 0 : j < 9 ? 1 : 2);
-              for (int head = 0; head < heads.queries + heads.keys; ++head) {
-                normalize_and_rotate(&expected(token, head * heads.dim), heads.dim,
-                                     &gains[head < heads.queries ? 0 : 1].values(0, 0), angles,
+              for (int slot = 0; slot < query_slots + heads.keys; ++slot) {
+                if (heads.gated && slot < query_slots && slot % 2 == 1) continue;
+                normalize_and_rotate(&expected(token, slot * heads.dim), heads.dim,
+                                     &gains[slot < query_slots ? 0 : 1].values(0, 0), angles,
                                      pairing);
               }
             }
-            const Tensor out = rig.blank(kBf16, tokens, size.cols);
+            const Operand ready =
+                appended > 0 ? rig.put(kBf16, rig.gaussian(appended, size.cols)) : Operand();
+            const Tensor out = rig.blank(kBf16, tokens + appended, size.cols);
             rig.run(op::QkvLinear{x.tensor,
-                                  weight.tensor,
+                                  layer,
                                   {heads, gains[0].tensor, gains[1].tensor, 0.01F, rotary},
-                                  out});
-            rig.expect_close(out, expected, tolerance(type, kBf16));
+                                  out,
+                                  false,
+                                  ready.tensor});
+            rig.expect_close(out.slice_rows(0, tokens), expected, tolerance(type, kBf16));
+            if (appended > 0) rig.expect_close(out.slice_rows(tokens, appended), ready.values, 0);
           }};
 }
 
@@ -175,20 +209,20 @@ Matrix convolve(const op::Convolution& op, const Matrix& x, const Matrix& weight
   return out;
 }
 
-Case convolution(Grid grid, int inputs, int outputs, bool upsample,
-                 Extras extras = {.bias = true}) {
+Case convolution(Grid grid, int inputs, int outputs, bool upsample, Extras extras = {.bias = true},
+                 DType type = kBf16) {
   return {fmt::format("{}_{}x{}_{}_to_{}", upsample ? "upsample" : "convolution", grid.width,
                       grid.height, inputs, outputs),
           [=](Rig& rig) {
             const int depth = (upsample ? 4 : 9) * round_up(inputs, 8);
-            const Operand x = rig.put(kBf16, rig.gaussian(grid.cells(), inputs));
+            const Operand x = rig.put(type, rig.gaussian(grid.cells(), inputs));
             const Operand weight = rig.put(
-                kBf16, rig.gaussian((upsample ? 4 : 1) * outputs, depth, 1 / std::sqrt(depth)));
+                type, rig.gaussian((upsample ? 4 : 1) * outputs, depth, 1 / std::sqrt(depth)));
             Matrix expected =
                 convolve({.grid = grid, .upsample = upsample}, x.values, weight.values);
             const op::Linear op = add_extras(rig, extras, x.tensor, weight.tensor, expected);
             rig.run(op::Convolution{op.x, grid, op.layer, upsample, op.out, op.residual});
-            rig.expect_close(op.out, expected, tolerance(kBf16, extras.out));
+            rig.expect_close(op.out, expected, tolerance(type, extras.out));
           }};
 }
 
@@ -215,15 +249,25 @@ std::vector<Case> product_cases() {
          gated(type, {4128, 1920, 72}), qkv(type, 37, {3, 3, 40}, 120, kAdjacent),
          qkv(type, 37, {4, 2, 24}, 72, kHalves), qkv(type, 200, {3, 3, 128}, 384, kAdjacent),
          qkv(type, 26, {4, 1, 128}, 264, kHalves), qkv(type, 4128, {10, 10, 128}, 72, kAdjacent),
-         qkv(type, 500, {32, 8, 128}, 72, kHalves)});
+         qkv(type, 500, {32, 8, 128}, 72, kHalves), qkv(type, 70, {2, 2, 128}, 72, kAdjacent, 9),
+         qkv(type, 33, {4, 1, 256, true}, 72, kHalves),
+         qkv(type, 33, {2, 1, 128, true}, 72, kHalves, 1),
+         gated(type, {200, 264, 72}, op::Gating::kBounded),
+         linear("gelu_gate", type, {300, 264, 72},
+                {.bias = true, .residual = true, .gelu_and_gate = true})});
   }
-  cases.insert(cases.end(),
-               {convolution({1, 1}, 8, 8, false), convolution({17, 13}, 4, 40, false),
-                convolution({33, 25}, 72, 136, false, {.bias = true, .residual = true}),
-                convolution({200, 150}, 32, 3, false, {.bias = true, .out = kF32}),
-                convolution({250, 190}, 24, 128, false, {.bias = true, .residual = true}),
-                convolution({1, 2}, 8, 8, true), convolution({19, 13}, 72, 72, true),
-                convolution({90, 70}, 24, 256, true)});
+  cases.insert(
+      cases.end(),
+      {convolution({1, 1}, 8, 8, false), convolution({17, 13}, 4, 40, false),
+       convolution({33, 25}, 72, 136, false, {.bias = true, .residual = true}),
+       convolution({200, 150}, 32, 3, false, {.bias = true, .out = kF32}),
+       convolution({250, 190}, 24, 128, false, {.bias = true, .residual = true}),
+       convolution({1, 2}, 8, 8, true), convolution({19, 13}, 72, 72, true),
+       convolution({90, 70}, 24, 256, true),
+       convolution({21, 9}, 40, 72, true, {.bias = true, .residual = true}),
+       convolution({33, 25}, 36, 96, false, {.bias = true, .residual = true, .out = kF32}, kF32),
+       convolution({70, 90}, 96, 256, true, {.bias = true, .out = kF32}, kF32),
+       linear("linear", kF32, {300, 61, 1000}, {.out = kF32})});
   return cases;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <random>
 #include <string>
@@ -33,6 +34,9 @@ struct Operand {
 double decode_fp8(uint8_t code);
 
 double decode_fp4(int code);
+
+inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+inline double gelu(double x) { return x / 2 * std::erfc(-x / std::sqrt(2)); }
 
 // Gives a case its tensors. Each lies in its own allocation, between guard rows, and every byte
 // that a case has not set reads as NaN.
@@ -68,6 +72,8 @@ struct Case {
 
 std::vector<Case> product_cases();
 std::vector<Case> attention_cases();
+std::vector<Case> delta_cases();
 std::vector<Case> row_cases();
+std::vector<Case> image_cases();
 
 }  // namespace linocut::test

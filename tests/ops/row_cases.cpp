@@ -86,6 +86,8 @@ struct Parts {
   bool centred = false;
   std::optional<DType> out;
   int rotation = 0;  // with smoothing
+  bool bias = false;
+  bool silu = false;
 };
 
 Case row_pass(std::string_view label, int cols, Parts parts) {
@@ -105,6 +107,14 @@ Case row_pass(std::string_view label, int cols, Parts parts) {
               const Operand gain = rig.gains(cols);
               op.norm = {gain.tensor, kEps, parts.centred};
               expected = normalized(expected, gain.values, parts.centred);
+              const Operand bias = parts.bias ? rig.biases(cols) : Operand();
+              op.norm.bias = bias.tensor;
+              op.norm.silu = parts.silu;
+              for (size_t i = 0; i < expected.values.size(); ++i) {
+                double& value = expected.values[i];
+                if (parts.bias) value += bias.values(0, i % cols);
+                if (parts.silu) value *= sigmoid(value);
+              }
             }
             if (parts.rotation > 0) {
               const Operand factors = rig.gains(cols);
@@ -174,12 +184,13 @@ Case expand_fp4(int cols) {
           }};
 }
 
-Case group_norm(int pixels, int channels, int groups, bool silu, double mean = 0.5) {
+Case group_norm(int pixels, int channels, int groups, bool silu, double mean = 0.5,
+                DType type = kBf16) {
   return {fmt::format("group_norm_{}x{}", pixels, channels), [=](Rig& rig) {
             Matrix values = rig.gaussian(pixels, channels, 1, mean);
             for (size_t i = 0; i < values.values.size(); ++i)
               values.values[i] += i % channels % 5 + 3.0 * i / values.values.size();
-            auto [x, expected] = rig.put(kBf16, values);
+            auto [x, expected] = rig.put(type, values);
             const Operand gain = rig.gains(channels);
             const Operand bias = rig.biases(channels);
             const int width = channels / groups;
@@ -199,9 +210,9 @@ Case group_norm(int pixels, int channels, int groups, bool silu, double mean = 0
                 at(i) = silu ? y / (1 + std::exp(-y)) : y;
               }
             }
-            const Tensor out = silu ? x : rig.blank(kBf16, pixels, channels);
+            const Tensor out = silu ? x : rig.blank(type, pixels, channels);
             rig.run(op::GroupNorm{x, groups, kEps, gain.tensor, bias.tensor, silu, out});
-            rig.expect_close(out, expected, kBf16Error + kF32Error);
+            rig.expect_close(out, expected, (type == kBf16 ? kBf16Error : 0) + kF32Error);
           }};
 }
 
@@ -217,6 +228,17 @@ Case map(const char* label, op::Function function, double (*reference)(double), 
             rig.run(op::Map{x, function, gain.tensor, out});
             rig.expect_close(out, expected, to == kF32 ? 1e-6 : kBf16Error);
           }};
+}
+
+void check_map_by_element(Rig& rig) {
+  const auto draw = [&] { return rig.put(kBf16, rig.gaussian(300, 32)); };
+  const Operand x = draw();
+  const Operand gain = draw();
+  auto [sums, expected] = draw();
+  for (size_t i = 0; i < expected.values.size(); ++i)
+    expected.values[i] += x.values.values[i] * gain.values.values[i];
+  rig.run(op::Map{.x = x.tensor, .gain = gain.tensor, .out = sums, .bias = sums});
+  rig.expect_close(sums, expected, kBf16Error);
 }
 
 void check_repeated_row(Rig& rig) {
@@ -256,6 +278,12 @@ void check_pixels(Rig& rig) {
   for (int i = 0; i < 999; ++i) {
     ASSERT_NEAR(found.values[i], 255 * std::clamp(values.values[i] / 2 + 0.5, 0.0, 1.0), 0.5001);
   }
+  rig.run(op::ToPixels{x, out, fault, /*truncate=*/true});
+  const Matrix cut = rig.get(out);
+  for (int i = 0; i < 999; ++i) {
+    ASSERT_NEAR(cut.values[i] + 0.5, 255 * std::clamp(values.values[i] / 2 + 0.5, 0.0, 1.0),
+                0.5001);
+  }
   EXPECT_EQ(rig.get(fault)(0, 0), 0);
   values(332, 2) = NAN;
   rig.run(op::ToPixels{rig.put(kF32, values).tensor, out, fault});
@@ -274,6 +302,7 @@ std::vector<Case> row_cases() {
       group_norm(4100, 96, 32, true),
       group_norm(70000, 128, 32, true, 100),
       group_norm(50, 2048, 1, false),
+      group_norm(3000, 96, 32, true, 0.5, kF32),
       map(
           "identity", kIdentity, [](double x) { return x; }, kF32, kBf16),
       map(
@@ -282,17 +311,21 @@ std::vector<Case> row_cases() {
           "one_plus", kOnePlus, [](double x) { return 1 + x; }, kF32, kF32),
       map(
           "tanh", kTanh, [](double x) { return std::tanh(x); }, kF32, kF32),
+      map("sigmoid", kSigmoid, sigmoid, kF32, kF32),
+      map("gelu", kGelu, gelu, kBf16, kF32),
+      {"map_by_element", check_map_by_element},
       {"repeated_row", check_repeated_row},
       euler(false),
       euler(true),
       {"pixels", check_pixels}};
-  for (const int cols : {8, 264, 1024, 1032, 3840, op::kMaxRowWidth}) {
+  for (const int cols : {8, 144, 264, 1024, 1032, 3840, op::kMaxRowWidth}) {
     cases.insert(cases.end(),
                  {row_pass("quantize", cols, {.out = kFp8}),
                   row_pass("norm", cols, {.norm = true, .out = kBf16}),
                   row_pass("add", cols, {.branch = true}),
                   row_pass("add_norm_quantize", cols, {.branch = true, .norm = true, .out = kFp8}),
-                  row_pass("add_layer_norm", cols, {true, true, true, kBf16})});
+                  row_pass("add_layer_norm", cols, {true, true, true, kBf16}),
+                  row_pass("norm_silu", cols, {.norm = true, .out = kBf16, .silu = true})});
   }
   for (const auto& [cols, group] :
        {std::pair{8, 4}, {264, 4}, {48, 16}, {384, 64}, {256, 256}, {3840, 256}, {10240, 256}}) {
@@ -300,6 +333,7 @@ std::vector<Case> row_cases() {
                  {row_pass("rotate_int8", cols, {.out = kInt8, .rotation = group}),
                   row_pass("add_norm_rotate_int8", cols, {true, true, false, kInt8, group}),
                   row_pass("norm_smooth_fp8", cols, {.norm = true, .out = kFp8, .rotation = 1}),
+                  row_pass("shift_rotate_int8", cols, {false, true, true, kInt8, group, true}),
                   expand_fp8(cols), expand_fp4(2 * cols)});
   }
   return cases;

@@ -1,5 +1,5 @@
 // Runs each stage of a model alone, on given inputs, so that a test can hold it to its oracle.
-//   linocut_test_stages MODEL DEVICE SCHEME PROMPT INPUTS OUTPUTS
+//   linocut_test_stages MODEL DEVICE SCHEME PROMPT INPUTS OUTPUTS [VAE_DTYPE]
 // INPUTS holds "text" [tokens, width], "latent" [channels, height, width] and "time" [1].
 #include <iostream>
 
@@ -24,7 +24,7 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
   const StoredTensor& text = inputs.tensors.at("text");
   const Shape& shape = inputs.tensors.at("latent").shape;
   const Values latent = read_all(inputs.tensors.at("latent"));
-  const Values times{read_all(inputs.tensors.at("time"))[0], 1};
+  const Schedule schedule{{read_all(inputs.tensors.at("time"))[0], 1}};
   LatentLayout layout = model.latent_layout({});
   layout.grid = {static_cast<int>(shape[2]), static_cast<int>(shape[1])};
 
@@ -33,7 +33,7 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
                      [&](int64_t row, auto to) { text.read_floats(row * to.size(), to); });
   const Buffer patches = upload_patches(context, layout, latent);
   const Buffer velocity = context.make(DType::kF32, patches.rows, patches.cols);
-  model.prepare(context, {&prompt, 1}, layout, times)->predict(context, 0, 0, patches, velocity);
+  model.prepare(context, {&prompt, 1}, layout, schedule)->predict(context, 0, 0, patches, velocity);
   return {{"tokens", Values(tokens.begin(), tokens.end())},
           {"encoded", context.download_floats(model.encode(context, tokens))},
           {"velocity", download_patches(context, layout, velocity)},
@@ -42,10 +42,12 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
 
 void run(const std::vector<std::string>& arguments) {
   Observer silent;
-  Engine engine({{arguments.at(1)}, {scheme_named(arguments.at(3)).value()}, arguments.at(2)},
-                silent);
+  const ModelSource source{.model = arguments.at(1), .vae_in_f32 = arguments.back() == "fp32"};
+  Engine engine({source, {scheme_named(arguments.at(3)).value()}, arguments.at(2)}, silent);
   const Model& model = engine.open_model().model();
-  const auto tokens = engine.make_job({arguments.at(4), "", 64, 64}).prompts[0];
+  const int steps = model.limits().fixed_steps;
+  const auto tokens =
+      engine.make_job({arguments.at(4), "", 64, 64, steps > 0 ? steps : 1, 1}).prompts[0];
   const TensorSet inputs = read_safetensors(arguments.at(5));
   std::map<std::string, Values> outputs;
   engine.compute([&](Context& context) { outputs = run_stages(context, model, tokens, inputs); },

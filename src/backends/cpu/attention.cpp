@@ -50,11 +50,14 @@ void attend(const op::Attention& op, int head, int64_t first, int64_t count) {
   thread_local std::vector<float> queries, keys_or_values, scores;
   const op::Heads& heads = op.heads;
   const int64_t dim = heads.dim;
-  const int key_head = heads.queries + head / (heads.queries / heads.keys);
-  const int64_t length = op.causal ? first + count : op.out.rows;
+  const int key_head = heads.key_slot(head);
+  const int64_t length = op.causal ? first + count : op.qkv.rows;
   const Tensor context = op.qkv.slice_rows(0, length);
+  const auto own_rows = [&](int slot) {
+    return op.qkv.slice_rows(first, count).slice_cols(slot * dim, dim);
+  };
 
-  widen_all(op.qkv.slice_rows(first, count).slice_cols(head * dim, dim), queries);
+  widen_all(own_rows(heads.query_slot(head)), queries);
   widen_all(context.slice_cols(key_head * dim, dim), keys_or_values);
   if (op.packed) {
     round_in_runs(queries, dim, DType::kInt8);
@@ -74,6 +77,11 @@ void attend(const op::Attention& op, int head, int64_t first, int64_t count) {
   widen_all(context.slice_cols((key_head + heads.keys) * dim, dim), keys_or_values);
   if (op.packed) round_in_runs(keys_or_values, op::kPackedGroup * dim, DType::kFp8);
   multiply({count, dim, length, false}, scores.data(), keys_or_values.data(), mixed.data());
+  if (heads.gated) {
+    std::vector<float>& gates = scores;
+    widen_all(own_rows(heads.query_slot(head) + 1), gates);
+    for (size_t i = 0; i < gates.size(); ++i) mixed[i] *= op::sigmoid(gates[i]);
+  }
   for (int64_t r = 0; r < count; ++r) {
     store_row(&mixed[r * dim], op.out.slice_cols(head * dim, dim), first + r);
   }

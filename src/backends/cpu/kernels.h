@@ -9,17 +9,19 @@ void run(const op::GatedLinear& op);
 void run(const op::QkvLinear& op);
 void run(const op::Convolution& op);
 void run(const op::Attention& op);
+void run(const op::DeltaRule& op);
 void run(const op::Softmax& op);
 void run(const op::RowPass& op);
 void run(const op::Expand& op);
 void run(const op::GroupNorm& op);
+void run(const op::MeanRow& op);
 
 template <typename Elementwise>
 void run(const Elementwise& op) {
   const Tensor& shape = extent(op);
 #pragma omp parallel for
-  for (int64_t row = 0; row < shape.rows; ++row) {
-    for (int64_t col = 0; col < shape.cols; ++col) apply(op, row, col);
+  for (int row = 0; row < shape.rows; ++row) {
+    for (int col = 0; col < shape.cols; ++col) apply(op, row, col);
   }
 }
 

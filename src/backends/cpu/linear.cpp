@@ -81,7 +81,7 @@ void for_each_tile(int64_t rows, int64_t cols, const std::function<void(const Ti
   }
 }
 
-// out[place(r)] = layer(gather(r)) + residual[place(r)]
+// The operation on inputs from gather(r), with the rows of its result at place(r).
 void project(const op::Linear& op, const Gather& gather,
              const std::function<int64_t(int64_t)>& place) {
   for_each_tile(op.x.rows, op.out.cols, [&](const Tile& tile) {
@@ -90,11 +90,14 @@ void project(const op::Linear& op, const Gather& gather,
     float residual[kTileCols];
     for (int64_t r = 0; r < tile.rows; ++r) {
       const int64_t row = place(tile.row + r);
+      if (op.gelu) gelu(product.row(r), tile.cols);
       if (!op.residual.empty()) {
         widen(op.residual.type, op.residual.slice_cols(tile.col, tile.cols).row(row), tile.cols,
               residual);
-        scale_and_shift(product.row(r), tile.cols, 1, nullptr, residual);
       }
+      scale_and_shift(product.row(r), tile.cols, 1,
+                      op.gate.slice_cols(tile.col, tile.cols).row<float>(0),
+                      op.residual.empty() ? nullptr : residual);
       store_row(product.row(r), op.out.slice_cols(tile.col, tile.cols), row);
     }
   });
@@ -113,7 +116,8 @@ Gather windows_of(const op::Convolution& op, int phase_x, int phase_y) {
       const int64_t run = std::min(count, tap_width - channel);
       const bool inside = x >= 0 && x < op.grid.width && y >= 0 && y < op.grid.height;
       const int64_t real = inside ? std::clamp<int64_t>(op.x.cols - channel, 0, run) : 0;
-      if (real > 0) widen(op.x.type, op.x.row<uint16_t>(y * op.grid.width + x) + channel, real, to);
+      if (real > 0)
+        widen(op.x.type, op.x.slice_cols(channel, real).row(y * op.grid.width + x), real, to);
       std::fill(to + real, to + run, 0.0F);
       to += run;
       count -= run;
@@ -131,22 +135,27 @@ void run(const op::Linear& op) {
 // Packing would gain nothing here, so it is left to attention to round as the packed form does.
 void run(const op::QkvLinear& op) {
   const Tensor out = op.out.slice_rows(0, op.x.rows);
-  run(op::Linear{.x = op.x, .layer = {op.weight}, .out = out});
+  run(op::Linear{.x = op.x, .layer = op.layer, .out = out});
   rotate_heads(op.rotation, out);
+  run(appending(op));
 }
 
 void run(const op::GatedLinear& op) {
   const int64_t width = op.out.cols;
   const Gather gather = rows_of(op.x);
   for_each_tile(op.x.rows, width, [&](const Tile& tile) {
-    thread_local TileProduct gate;
-    thread_local TileProduct up;
-    gate.compute(tile, gather, op.x.scales, {op.weight.slice_rows(0, width)});
-    up.compute(tile, gather, op.x.scales, {op.weight.slice_rows(width, width)});
+    thread_local TileProduct a;
+    thread_local TileProduct b;
+    a.compute(tile, gather, op.x.scales, op.layer.outputs(0, width));
+    b.compute(tile, gather, op.x.scales, op.layer.outputs(width, width));
     for (int64_t r = 0; r < tile.rows; ++r) {
-      silu(gate.row(r), tile.cols);
-      scale_and_shift(gate.row(r), tile.cols, 1, up.row(r), nullptr);
-      store_row(gate.row(r), op.out.slice_cols(tile.col, tile.cols), tile.row + r);
+      if (op.gating == op::Gating::kBounded) {
+        bounded_gate(a.row(r), b.row(r), tile.cols);
+      } else {
+        silu(a.row(r), tile.cols);
+        scale_and_shift(a.row(r), tile.cols, 1, b.row(r), nullptr);
+      }
+      store_row(a.row(r), op.out.slice_cols(tile.col, tile.cols), tile.row + r);
     }
   });
 }

@@ -19,7 +19,9 @@ void normalize(float* x, int64_t count, const op::Norm& norm) {
     const float mean = sum(x, count) / count;
     for (int64_t i = 0; i < count; ++i) x[i] -= mean;
   }
-  scale_and_shift(x, count, inverse_rms(x, count, norm.eps), norm.gain.row<float>(0), nullptr);
+  scale_and_shift(x, count, inverse_rms(x, count, norm.eps), norm.gain.row<float>(0),
+                  norm.bias.row<float>(0));
+  if (norm.silu) silu(x, count);
 }
 
 struct Moments {
@@ -31,7 +33,7 @@ LINOCUT_VECTORIZED Moments moments_of(const Tensor& x) {
   Moments moments{std::vector<double>(x.cols), std::vector<double>(x.cols)};
   for (int64_t row = 0; row < x.rows; ++row) {
     for (int64_t channel = 0; channel < x.cols; ++channel) {
-      const double value = from_bf16(x.row<uint16_t>(row)[channel]);
+      const double value = op::load(x, row, channel);
       moments.sums[channel] += value;
       moments.squares[channel] += value * value;
     }
@@ -76,13 +78,19 @@ void rotate_heads(const op::HeadRotation& rotation, const Tensor& qkv) {
     }
     for (int head = 0; head < rotation.heads.queries + rotation.heads.keys; ++head) {
       float values[op::kMaxHeadDim];
-      widen(qkv.type, qkv.row<uint16_t>(token) + head * dim, dim, values);
+      widen(qkv.type, qkv.row<uint16_t>(token) + first_column(rotation.heads, head), dim, values);
       const float factor = inverse_rms(values, dim, rotation.eps);
       for (int pair = 0; pair < dim / 2; ++pair) {
         rotate_pair(rotation, qkv, token, head, pair, factor, cosines[pair], sines[pair]);
       }
     }
   }
+}
+
+void run(const op::MeanRow& op) {
+  const Moments moments = moments_of(op.x);
+  for (int64_t col = 0; col < op.x.cols; ++col)
+    op.out.row<float>(0)[col] = moments.sums[col] / op.x.rows;
 }
 
 void run(const op::GroupNorm& op) {

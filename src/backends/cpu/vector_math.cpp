@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/elements.h"
+#include "ops/elementwise.h"
 
 namespace linocut::cpu {
 namespace {
@@ -21,6 +21,14 @@ inline float vector_exp(float x) {
       1 + r * (1 + r * (1 / 2.0F + r * (1 / 6.0F + r * (1 / 24.0F + r * (1 / 120.0F)))));
   const float value = series * float_of((bits_of(shifted) + 127) << 23);
   return float_of(select_bits(x < -60, 0, bits_of(value)));
+}
+
+// tanh(x / limit) * limit. Near zero, the difference in the usual form would lose its digits.
+inline float soft_limit(float x, float limit) {
+  const float t = x / limit;
+  const float near = t * (1 - t * t * (1 / 3.0F - t * t * (2 / 15.0F)));
+  const float far = 1 - 2 / (1 + vector_exp(2 * t));
+  return limit * float_of(select_bits(t * t < 0.04F, bits_of(near), bits_of(far)));
 }
 
 }  // namespace
@@ -59,6 +67,18 @@ LINOCUT_VECTORIZED void scale_and_shift(float* __restrict x, int64_t count, floa
 LINOCUT_VECTORIZED void silu(float* x, int64_t count) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) x[i] /= 1 + vector_exp(-x[i]);
+}
+
+LINOCUT_VECTORIZED void gelu(float* x, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) x[i] /= 1 + vector_exp(-op::gelu_argument(x[i]));
+}
+
+LINOCUT_VECTORIZED void bounded_gate(float* a, const float* b, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    a[i] = soft_limit(a[i], 25) * soft_limit(b[i], 4) / (1 + vector_exp(-b[i]));
+  }
 }
 
 LINOCUT_VECTORIZED void softmax(float* x, int64_t count, float scale) {

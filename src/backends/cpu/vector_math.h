@@ -21,6 +21,9 @@ float sum_of_squares(const float* x, int64_t count);
 void scale_and_shift(float* x, int64_t count, float factor, const float* gains,
                      const float* biases);
 void silu(float* x, int64_t count);
+void gelu(float* x, int64_t count);
+// a = op::Gating::kBounded of a and b
+void bounded_gate(float* a, const float* b, int64_t count);
 void softmax(float* x, int64_t count, float scale);
 
 }  // namespace linocut::cpu

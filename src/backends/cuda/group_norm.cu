@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kMaxParts = 528;
-constexpr int kInFlight = 4;  // loads for each thread
+constexpr int kBytesInFlight = 64;  // for each thread
 static_assert(kThreads * 8 >= op::kMaxGroupNormChannels, "a block must span a pixel");
 
 struct Workspace {
@@ -24,8 +24,17 @@ struct Workspace {
 };
 static_assert(sizeof(Workspace) <= Device::kWorkspaceBytes);
 
+// Eight channels lie in memory as a uint4 of BF16, or as a Float8.
+__device__ __forceinline__ Float8 unpack(const uint4& stored) { return Float8::from_bf16(stored); }
+__device__ __forceinline__ Float8 unpack(const Float8& stored) { return stored; }
+__device__ __forceinline__ void pack(const Float8& values, uint4& to) { to = values.to_bf16(); }
+__device__ __forceinline__ void pack(const Float8& values, Float8& to) { to = values; }
+
 // A thread keeps to the same eight channels, and steps through the pixels.
+template <typename Stored>
 struct Walk {
+  static constexpr int kInFlight = kBytesInFlight / sizeof(Stored);
+
   int vector, lane, lanes;
 
   __device__ explicit Walk(const Tensor& x) {
@@ -43,26 +52,27 @@ struct Walk {
     const auto pixel = [&](int index) { return backwards ? pixels - 1 - index : index; };
     const int span = lanes * kInFlight;
     for (int first = blockIdx.x * span + lane; first < pixels; first += gridDim.x * span) {
-      uint4 packed[kInFlight];
+      Stored packed[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int index = first + i * lanes;
-        if (index < pixels) packed[i] = x.row<uint4>(pixel(index))[vector];
+        if (index < pixels) packed[i] = x.row<Stored>(pixel(index))[vector];
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int index = first + i * lanes;
-        if (index < pixels) visit(pixel(index), Float8::from_bf16(packed[i]));
+        if (index < pixels) visit(pixel(index), unpack(packed[i]));
       }
     }
   }
 };
 
+template <typename Stored>
 __global__ __launch_bounds__(kThreads, 4) void moments_kernel(const Tensor x, Workspace* work) {
   __shared__ float2 by_thread[kThreads * 8];
   follow_previous_kernel();
-  const Walk walk(x);
-  const Float8 origin = Float8::from_bf16(x.row<uint4>(0)[walk.vector]);
+  const Walk<Stored> walk(x);
+  const Float8 origin = unpack(x.row<Stored>(0)[walk.vector]);
   float2 moments[8] = {};
   walk.for_each_pixel(x, true, [&](int, const Float8& values) {
     for (int i = 0; i < 8; ++i) {
@@ -110,9 +120,10 @@ __global__ __launch_bounds__(1024) void affine_kernel(const op::GroupNorm op, in
   }
 }
 
+template <typename Stored>
 __global__ __launch_bounds__(kThreads, 4) void map_kernel(const op::GroupNorm op, Workspace* work) {
   follow_previous_kernel();
-  const Walk walk(op.x);
+  const Walk<Stored> walk(op.x);
   const Float8 gain = Float8::load(work->gains + walk.vector * 8);
   const Float8 bias = Float8::load(work->biases + walk.vector * 8);
   walk.for_each_pixel(op.x, false, [&](int pixel, Float8 values) {
@@ -120,19 +131,24 @@ __global__ __launch_bounds__(kThreads, 4) void map_kernel(const op::GroupNorm op
       const float value = values.at[i] * gain.at[i] + bias.at[i];
       values.at[i] = op.silu ? silu(value) : value;
     }
-    op.out.row<uint4>(pixel)[walk.vector] = values.to_bf16();
+    pack(values, op.out.row<Stored>(pixel)[walk.vector]);
   });
+}
+
+template <typename Stored>
+void normalize(const Device& device, const op::GroupNorm& op) {
+  auto* work = static_cast<Workspace*>(device.workspace);
+  const int64_t pixels_at_once = kThreads / (op.x.cols / 8) * Walk<Stored>::kInFlight;
+  const int parts = std::min<int64_t>(kMaxParts, ceil_div(op.x.rows, pixels_at_once));
+  launch(device, moments_kernel<Stored>, {parts, kThreads}, op.x, work);
+  launch(device, affine_kernel, {op.groups, 1024}, op, parts, work);
+  launch(device, map_kernel<Stored>, {parts, kThreads}, op, work);
 }
 
 }  // namespace
 
 void run(const Device& device, const op::GroupNorm& op) {
-  auto* work = static_cast<Workspace*>(device.workspace);
-  const int64_t pixels_at_once = kThreads / (op.x.cols / 8) * kInFlight;
-  const int parts = std::min<int64_t>(kMaxParts, ceil_div(op.x.rows, pixels_at_once));
-  launch(device, moments_kernel, {parts, kThreads}, op.x, work);
-  launch(device, affine_kernel, {op.groups, 1024}, op, parts, work);
-  launch(device, map_kernel, {parts, kThreads}, op, work);
+  (op.x.type == DType::kF32 ? normalize<Float8> : normalize<uint4>)(device, op);
 }
 
 }  // namespace linocut::cuda

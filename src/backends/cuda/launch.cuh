@@ -8,7 +8,7 @@ namespace linocut::cuda {
 
 struct LaunchShape {
   int64_t blocks = 1;
-  int threads = 256;
+  dim3 threads = 256;
   int shared_bytes = 0;
   int cluster = 1;
 };
@@ -30,7 +30,7 @@ void launch(const Device& device, void (*kernel)(Parameters...), const LaunchSha
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
   const cudaLaunchConfig_t config{.gridDim = dim3(shape.blocks),
-                                  .blockDim = dim3(shape.threads),
+                                  .blockDim = shape.threads,
                                   .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
                                   .stream = device.stream,
                                   .attrs = attributes,

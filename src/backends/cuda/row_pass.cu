@@ -1,4 +1,7 @@
-// A block takes one row, and holds it in registers from its load to its store.
+// A row stays in registers from its load to its store. A block takes one row, or several that each
+// need no more than a warp.
+#include <bit>
+
 #include "backends/cuda/kernels.h"
 #include "backends/cuda/launch.cuh"
 #include "backends/cuda/vectors.cuh"
@@ -9,6 +12,18 @@ namespace {
 
 constexpr int kVectors = 4;  // of eight elements, for each thread
 static_assert(kVectors * 8 * 1024 >= op::kMaxRowWidth, "a block must be able to hold a row");
+constexpr int kLeastThreads = 128;
+
+__device__ __forceinline__ int own_row() { return blockIdx.x * blockDim.y + threadIdx.y; }
+
+template <typename Combine>
+__device__ __forceinline__ float reduce_row(float value, Combine combine, float (&partials)[32]) {
+  if (blockDim.x > 32) return reduce_block(value, combine, 0.0F, partials);
+  for (int distance = blockDim.x / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  }
+  return value;
+}
 
 // Calls visit(slot, vector) for each of this thread's vectors that lies inside the row.
 // Eight neighbouring threads hold a run of 256 elements, the largest group that is rotated. From
@@ -65,31 +80,30 @@ __device__ __forceinline__ void rotate(Float8 (&x)[kVectors], int group) {
   for (int i = 0; i < 16; ++i) step_across(x[i / 8].at[i % 8], x[i / 8 + 2].at[i % 8], 4);
 }
 
-__device__ __forceinline__ void add_branch(const op::RowPass& op, const uint4 (&branch)[kVectors],
-                                           Float8 (&x)[kVectors]) {
+__device__ __forceinline__ void add_branch(const op::RowPass& op, int width,
+                                           const uint4 (&branch)[kVectors], Float8 (&x)[kVectors]) {
   __shared__ float partials[32];
-  const int width = op.x.cols;
   float squares = 0;
   for_each_vector(width, [&](int slot, int) {
     for (const float value : Float8::from_bf16(branch[slot]).at) squares += value * value;
   });
   const float inverse_rms =
-      rsqrtf(reduce_block(squares, Sum(), 0.0F, partials) / width + op.branch.norm.eps);
+      rsqrtf(reduce_row(squares, Sum(), partials) / width + op.branch.norm.eps);
   for_each_vector(width, [&](int slot, int vector) {
     const Float8 values = Float8::from_bf16(branch[slot]);
     const Float8 gain = Float8::load(op.branch.norm.gain.row<float>(0) + vector * 8);
     for (int i = 0; i < 8; ++i) x[slot].at[i] += values.at[i] * inverse_rms * gain.at[i];
-    op.x.row<uint4>(blockIdx.x)[vector] = x[slot].to_bf16();
+    op.x.row<uint4>(own_row())[vector] = x[slot].to_bf16();
   });
 }
 
-// Applies the gain, and returns the factor that completes the norm.
+// Returns the factor that is still to be applied.
 __device__ __forceinline__ float normalize(const op::Norm& norm, int width, Float8 (&x)[kVectors]) {
   __shared__ float partials[2][32];
   if (norm.centred) {
     float total = 0;
     for_each_element(x, [&](float value) { total += value; });
-    const float mean = reduce_block(total, Sum(), 0.0F, partials[0]) / width;
+    const float mean = reduce_row(total, Sum(), partials[0]) / width;
     for_each_vector(width, [&](int slot, int) {
       for (float& value : x[slot].at) value -= mean;
     });
@@ -97,45 +111,55 @@ __device__ __forceinline__ float normalize(const op::Norm& norm, int width, Floa
   float squares = 0;
   for_each_element(x, [&](float value) { squares += value * value; });
   multiply(x, norm.gain);
-  return rsqrtf(reduce_block(squares, Sum(), 0.0F, partials[1]) / width + norm.eps);
+  const float factor = rsqrtf(reduce_row(squares, Sum(), partials[1]) / width + norm.eps);
+  if (norm.bias.empty() && !norm.silu) return factor;
+  for_each_vector(width, [&](int slot, int vector) {
+    const Float8 bias =
+        norm.bias.empty() ? Float8() : Float8::load(norm.bias.row<float>(0) + vector * 8);
+    for (int i = 0; i < 8; ++i) x[slot].at[i] = x[slot].at[i] * factor + bias.at[i];
+  });
+  if (norm.silu) for_each_element(x, [](float& value) { value = silu(value); });
+  return 1;
 }
 
-__device__ __forceinline__ void store(Float8 (&x)[kVectors], float factor, const Tensor& out) {
+__device__ __forceinline__ void store(Float8 (&x)[kVectors], float factor, int width,
+                                      const Tensor& out) {
   __shared__ float partials[32];
   if (out.type == DType::kBf16) {
-    for_each_vector(out.cols, [&](int slot, int vector) {
-      out.row<uint4>(blockIdx.x)[vector] = x[slot].to_bf16(factor);
+    for_each_vector(width, [&](int slot, int vector) {
+      out.row<uint4>(own_row())[vector] = x[slot].to_bf16(factor);
     });
     return;
   }
   float largest = 0;
   for_each_element(x, [&](float value) { largest = Max()(largest, fabsf(value)); });
-  largest = reduce_block(largest, Max(), 0.0F, partials) * factor;
+  largest = reduce_row(largest, Max(), partials) * factor;
   const bool fp8 = out.type == DType::kFp8;
   const float scale = fp8 ? scale_for(largest, kFp8Max) : scale_for(largest, kInt8Max);
-  if (threadIdx.x == 0) out.scales[blockIdx.x] = scale;
+  if (threadIdx.x == 0 && width > 0) out.scales[own_row()] = scale;
   const float to_code = factor / scale;
-  for_each_vector(out.cols, [&](int slot, int vector) {
-    out.row<uint2>(blockIdx.x)[vector] = fp8 ? x[slot].to_fp8(to_code) : x[slot].to_int8(to_code);
+  for_each_vector(width, [&](int slot, int vector) {
+    out.row<uint2>(own_row())[vector] = fp8 ? x[slot].to_fp8(to_code) : x[slot].to_int8(to_code);
   });
 }
 
 template <bool kBranch, bool kNorm, bool kRotate>
 __global__ __launch_bounds__(1024) void row_pass_kernel(const __grid_constant__ op::RowPass op) {
   follow_previous_kernel();
-  const int width = op.x.cols;
+  // Threads past the last row still take part in the shuffles.
+  const int width = own_row() < op.x.rows ? op.x.cols : 0;
   // All loads are issued before the first use of any.
   uint4 packed[kVectors] = {};
   uint4 branch[kVectors] = {};
   for_each_vector(width, [&](int slot, int vector) {
-    packed[slot] = op.x.row<uint4>(blockIdx.x)[vector];
-    if constexpr (kBranch) branch[slot] = op.branch.values.row<uint4>(blockIdx.x)[vector];
+    packed[slot] = op.x.row<uint4>(own_row())[vector];
+    if constexpr (kBranch) branch[slot] = op.branch.values.row<uint4>(own_row())[vector];
   });
   Float8 x[kVectors];
 #pragma unroll
   for (int slot = 0; slot < kVectors; ++slot) x[slot] = Float8::from_bf16(packed[slot]);
 
-  if constexpr (kBranch) add_branch(op, branch, x);
+  if constexpr (kBranch) add_branch(op, width, branch, x);
   if (op.out.empty()) return;
   float factor = kNorm ? normalize(op.norm, width, x) : 1.0F;
   if (!op.form.smoothing.empty()) multiply(x, op.form.smoothing);
@@ -143,7 +167,7 @@ __global__ __launch_bounds__(1024) void row_pass_kernel(const __grid_constant__ 
     rotate(x, op.form.rotation);
     factor *= rsqrtf(op.form.rotation);
   }
-  store(x, factor, op.out);
+  store(x, factor, width, op.out);
 }
 
 template <bool kBranch, bool kNorm>
@@ -159,8 +183,10 @@ void run(const Device& device, const op::RowPass& op) {
   const auto kernel = op.branch.values.empty()
                           ? (norm ? kernel_for<false, true>(op) : kernel_for<false, false>(op))
                           : (norm ? kernel_for<true, true>(op) : kernel_for<true, false>(op));
-  const int threads = round_up(ceil_div(op.x.cols, kVectors * 8), 32);
-  launch(device, kernel, {op.x.rows, threads}, op);
+  const unsigned runs = ceil_div(op.x.cols, 256);
+  const unsigned lanes = runs <= 4 ? 8 * std::bit_ceil(runs) : round_up(8 * runs, 32);
+  const dim3 threads(lanes, lanes <= 32 ? kLeastThreads / lanes : 1);
+  launch(device, kernel, {ceil_div(op.x.rows, threads.y), threads}, op);
 }
 
 }  // namespace linocut::cuda

@@ -36,7 +36,11 @@ __global__ __launch_bounds__(kThreads) void softmax_kernel(const __grid_constant
   for (int first = threadIdx.x * 8; first < op.scores.cols; first += kThreads * 8) {
     Float8 values = load_scaled(op, first);
     for (float& value : values.at) value = __expf(value - row_largest);
-    op.out.row<uint4>(blockIdx.x)[first / 8] = values.to_bf16(1 / total);
+    if (op.out.type == DType::kF32) {
+      values.store(op.out.row<float>(blockIdx.x) + first, 1 / total);
+    } else {
+      op.out.row<uint4>(blockIdx.x)[first / 8] = values.to_bf16(1 / total);
+    }
   }
 }
 

@@ -35,7 +35,7 @@ __device__ __forceinline__ uint32_t pack_bytes(uint32_t a, uint32_t b, uint32_t 
   return __byte_perm(__byte_perm(a, b, 0x40), __byte_perm(c, d, 0x40), 0x5410);
 }
 
-struct Float8 {
+struct alignas(16) Float8 {
   float at[8];
 
   __device__ static Float8 load(const float* from) {
@@ -48,6 +48,13 @@ struct Float8 {
     const float2 a = unpack_bf16(packed.x), b = unpack_bf16(packed.y);
     const float2 c = unpack_bf16(packed.z), d = unpack_bf16(packed.w);
     return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+  }
+
+  __device__ void store(float* to, float factor = 1) const {
+    for (int i = 0; i < 8; i += 4) {
+      *reinterpret_cast<float4*>(to + i) = {at[i] * factor, at[i + 1] * factor, at[i + 2] * factor,
+                                            at[i + 3] * factor};
+    }
   }
 
   __device__ uint4 to_bf16(float factor = 1) const {
@@ -67,7 +74,12 @@ struct Float8 {
   }
 };
 
-__device__ __forceinline__ float silu(float x) { return __fdividef(x, 1 + __expf(-x)); }
+// x * sigmoid(gate)
+__device__ __forceinline__ float gated_by(float x, float gate) {
+  return __fdividef(x, 1 + __expf(-gate));
+}
+
+__device__ __forceinline__ float silu(float x) { return gated_by(x, x); }
 
 struct Sum {
   template <typename T>

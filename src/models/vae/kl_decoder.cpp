@@ -10,161 +10,120 @@
 namespace linocut {
 namespace {
 
-constexpr float kNormEps = 1e-6F;
-constexpr int64_t kScoresAtOnce = 96 << 20;
-
 std::vector<int> read_widths(const Config& config, int groups) {
-  std::vector<int> widths = config.integers("block_out_channels", 1, op::kMaxGroupNormChannels);
+  const char* key = config.has("decoder_block_out_channels") ? "decoder_block_out_channels"
+                                                             : "block_out_channels";
+  std::vector<int> widths = config.integers(key, 1, op::kMaxGroupNormChannels);
   const auto fits = [&](int width) {
     return width % groups == 0 && width % op::kWidthMultiple == 0;
   };
   if (widths.size() > 6 || !std::all_of(widths.begin(), widths.end(), fits)) {
-    config.refuse("block_out_channels", "up to six multiples of 8 and of norm_num_groups");
+    config.refuse(key, "up to six multiples of 8 and of norm_num_groups");
   }
   std::reverse(widths.begin(), widths.end());
   return widths;
 }
 
-Buffer convolve(Context& context, const Tensor& x, Grid grid, const Layer& layer,
-                DType type = DType::kBf16, bool upsample = false) {
-  Buffer out = context.make(type, x.rows * (upsample ? 4 : 1), layer.bias.cols);
-  context.run(op::Convolution{x, grid, layer, upsample, out});
-  return out;
-}
-
 }  // namespace
 
 KlDecoder::KlDecoder(const Config& config, WeightList& list) {
-  config.require("_class_name", R"("AutoencoderKL")");
+  declare_statistics(config, list);
   config.require("act_fn", R"("silu")");
   config.require("out_channels", "3");
   config.require_each("up_block_types", R"("UpDecoderBlock2D")");
-  latent_channels_ = config.integer("latent_channels", 1, 256, 4);
-  groups_ = config.integer("norm_num_groups", 1, op::kMaxGroupNormChannels, 32);
-  scale_ = config.positive("scaling_factor", 0.18215);
-  shift_ = config.number("shift_factor", 0);
-  const std::vector<int> widths = read_widths(config, groups_);
+  const int groups = config.integer("norm_num_groups", 1, op::kMaxGroupNormChannels, 32);
+  const std::vector<int> widths = read_widths(config, groups);
   const int resnets = config.integer("layers_per_block", 1, 16, 1) + 1;
 
   list.ignore("encoder.");
   list.ignore("quant_conv.");
   if (config.flag("use_post_quant_conv", true)) {
-    list.convolution(post_quant_, "post_quant_conv", latent_channels_, latent_channels_, 1);
+    list.pointwise(post_quant_, {"post_quant_conv"}, {channels_}, channels_);
   }
   int width = widths[0];
-  list.convolution(conv_in_, "decoder.conv_in", width, latent_channels_, 3);
-  declare(middle_[0], "decoder.mid_block.resnets.0.", width, width, list);
-  if (config.flag("mid_block_add_attention", true)) {
-    declare(attention_.emplace(), "decoder.mid_block.attentions.0.", width, list);
-  }
-  declare(middle_[1], "decoder.mid_block.resnets.1.", width, width, list);
+  list.convolution(conv_in_, "decoder.conv_in", width, channels_);
+  declare_middle(config, width, groups, list);
   stages_.resize(widths.size());
   for (size_t i = 0; i < stages_.size(); ++i) {
     const std::string name = fmt::format("decoder.up_blocks.{}.", i);
     stages_[i].resnets.resize(resnets);
     for (int j = 0; j < resnets; ++j) {
-      declare(stages_[i].resnets[j], fmt::format("{}resnets.{}.", name, j), width, widths[i], list);
+      stages_[i].resnets[j].declare(list, fmt::format("{}resnets.{}.", name, j), width, widths[i],
+                                    groups);
       width = widths[i];
     }
     if (i + 1 == stages_.size()) break;
-    list.convolution(stages_[i].upsampler, name + "upsamplers.0.conv", width, width, 3, true);
+    list.convolution(stages_[i].upsampler, name + "upsamplers.0.conv", width, width, true);
   }
-  declare(norm_out_, "decoder.conv_norm_out", width, list);
-  list.convolution(conv_out_, "decoder.conv_out", 3, width, 3);
+  norm_out_.declare(list, "decoder.conv_norm_out", width, groups);
+  list.convolution(conv_out_, "decoder.conv_out", 3, width);
 }
 
-void KlDecoder::declare(Norm& norm, const std::string& name, int width, WeightList& list) {
-  list.vector(norm.gain, name + ".weight", {width});
-  list.vector(norm.bias, name + ".bias", {width});
-}
-
-void KlDecoder::declare(Resnet& resnet, const std::string& name, int in, int out,
-                        WeightList& list) {
-  declare(resnet.norm1, name + "norm1", in, list);
-  list.convolution(resnet.conv1, name + "conv1", out, in, 3);
-  declare(resnet.norm2, name + "norm2", out, list);
-  list.convolution(resnet.conv2, name + "conv2", out, out, 3);
-  if (in != out) list.convolution(resnet.shortcut, name + "conv_shortcut", out, in, 1);
-}
-
-void KlDecoder::declare(Attention& attention, const std::string& name, int width,
-                        WeightList& list) {
-  declare(attention.norm, name + "group_norm", width, list);
-  list.linear(attention.queries_keys, {name + "to_q", name + "to_k"}, {width, width}, width);
-  list.linear(attention.values, {name + "to_v"}, {width}, width);
-  list.linear(attention.out, {name + "to_out.0"}, {width}, width);
-}
-
-void KlDecoder::normalize(Context& context, const Norm& norm, const Tensor& x, const Tensor& out,
-                          bool silu) const {
-  context.run(op::GroupNorm{x, groups_, kNormEps, norm.gain, norm.bias, silu, out});
-}
-
-Buffer KlDecoder::run(Context& context, const Resnet& resnet, Buffer x, Grid grid) const {
-  // Where the shortcut no longer needs x, the norm works in place. That is the decoder's peak.
-  Buffer y = context.make(x.rows, resnet.conv1.bias.cols);
-  if (resnet.shortcut.weight.empty()) {
-    normalize(context, resnet.norm1, x, y);
-  } else {
-    context.run(op::Linear{.x = x, .layer = resnet.shortcut, .out = y});
-    std::swap(x, y);
-    normalize(context, resnet.norm1, y, y);
+void KlDecoder::declare_statistics(const Config& config, WeightList& list) {
+  channels_ = config.integer("latent_channels", 1, 256, 4);
+  if (config.text("_class_name") != "AutoencoderKLFlux2") {
+    config.require("_class_name", R"("AutoencoderKL")");
+    scale_ = 1 / config.positive("scaling_factor", 0.18215);
+    shift_ = config.number("shift_factor", 0);
+    return;
   }
-  y = convolve(context, y, grid, resnet.conv1);
-  normalize(context, resnet.norm2, y, y);
-  context.run(
-      op::Convolution{.x = y, .grid = grid, .layer = resnet.conv2, .out = x, .residual = x});
-  return x;
+  config.require("patch_size", "[2, 2]");
+  fold_ = 2;
+  variance_eps_ = config.positive("batch_norm_eps", 1e-4);
+  list.host_table(means_, "bn.running_mean", {latent_channels()});
+  list.host_table(variances_, "bn.running_var", {latent_channels()});
+  list.ignore("bn.num_batches_tracked");
 }
 
-// One head of the full width, which is too wide for op::Attention, so it is spelt out in products.
-void KlDecoder::attend(Context& context, const Attention& attention, const Tensor& x) const {
-  const int64_t pixels = x.rows;
-  const int64_t width = x.cols;
-  Buffer y = context.make(pixels, width);
-  normalize(context, attention.norm, x, y, /*silu=*/false);
-  // Values come out transposed, as the weight of the second product. Softmax weights add up to
-  // one, so their bias can wait until then.
-  const Buffer values = context.make(width, pixels);
-  context.run(op::Linear{.x = attention.values.weight, .layer = {y}, .out = values});
-  const Buffer queries_keys = project(context, std::move(y), attention.queries_keys);
-
-  const Buffer mixed = context.make(pixels, width);
-  const int64_t together = ceil_div(kScoresAtOnce, pixels);
-  for (int64_t first = 0; first < pixels; first += together) {
-    const int64_t rows = std::min(together, pixels - first);
-    const Buffer scores = context.make(DType::kF32, rows, pixels);
-    const Buffer weights = context.make(rows, pixels);
-    context.run(op::Linear{.x = queries_keys.slice_rows(first, rows).slice_cols(0, width),
-                           .layer = {queries_keys.slice_cols(width, width)},
-                           .out = scores});
-    context.run(op::Softmax{scores, 1 / std::sqrt(static_cast<float>(width)), weights});
-    context.run(
-        op::Linear{weights, {values, attention.values.bias}, mixed.slice_rows(first, rows)});
+void KlDecoder::declare_middle(const Config& config, int width, int groups, WeightList& list) {
+  middle_[0].declare(list, "decoder.mid_block.resnets.0.", width, width, groups);
+  if (config.flag("mid_block_add_attention", true)) {
+    const std::string name = "decoder.mid_block.attentions.0.";
+    attention_.emplace().norm.declare(list, name + "group_norm", width, groups);
+    list.linear(attention_->qkv, {name + "to_q", name + "to_k", name + "to_v"},
+                {width, width, width}, width);
+    list.linear(attention_->out, {name + "to_out.0"}, {width}, width);
   }
-  context.run(op::Linear{.x = mixed, .layer = attention.out, .out = x, .residual = x});
+  middle_[1].declare(list, "decoder.mid_block.resnets.1.", width, width, groups);
+}
+
+Buffer KlDecoder::upload(Context& context, std::span<const float> latent, Grid grid) const {
+  std::vector<float> scales(latent_channels(), scale_);
+  std::vector<float> shifts(latent_channels(), shift_);
+  if (fold_ > 1 && !context.is_rehearsal()) {
+    means_.read_floats(0, shifts);
+    variances_.read_floats(0, scales);
+    for (float& scale : scales) scale = std::sqrt(scale + variance_eps_);
+  }
+  const int bits = fold_ - 1;
+  return vae::upload_image(context, conv_in_.weight.type, {grid.width * fold_, grid.height * fold_},
+                           channels_, [&](int channel, int x, int y) {
+                             const int from = (channel * fold_ + (y & bits)) * fold_ + (x & bits);
+                             const int64_t row = int64_t{from} * grid.height + (y >> bits);
+                             return latent[row * grid.width + (x >> bits)] * scales[from] +
+                                    shifts[from];
+                           });
 }
 
 Buffer KlDecoder::decode(Context& context, std::span<const float> latent, Grid grid) const {
-  Buffer x = context.upload(
-      DType::kBf16, grid.cells(), latent_channels_, [&](int64_t pixel, std::span<float> to) {
-        for (int channel = 0; channel < latent_channels_; ++channel) {
-          to[channel] = latent[channel * grid.cells() + pixel] / scale_ + shift_;
-        }
-      });
-  if (!post_quant_.weight.empty()) x = project(context, std::move(x), post_quant_);
-  x = convolve(context, x, grid, conv_in_);
-  x = run(context, middle_[0], std::move(x), grid);
-  if (attention_) attend(context, *attention_, x);
-  x = run(context, middle_[1], std::move(x), grid);
+  Buffer x = upload(context, latent, grid);
+  const DType type = x.type;
+  grid = {grid.width * fold_, grid.height * fold_};
+  if (!post_quant_.weight.empty()) x = project(context, std::move(x), post_quant_, type);
+  x = vae::convolve(context, x, grid, conv_in_);
+  x = middle_[0].run(context, std::move(x), grid);
+  if (attention_) attention_->run(context, x);
+  x = middle_[1].run(context, std::move(x), grid);
   for (const Stage& stage : stages_) {
-    for (const Resnet& resnet : stage.resnets) x = run(context, resnet, std::move(x), grid);
+    for (const vae::Resnet& resnet : stage.resnets) x = resnet.run(context, std::move(x), grid);
     if (stage.upsampler.weight.empty()) continue;
-    x = convolve(context, x, grid, stage.upsampler, DType::kBf16, /*upsample=*/true);
+    Buffer larger = context.make(type, 4 * x.rows, x.cols);
+    context.run(op::Convolution{x, grid, stage.upsampler, /*upsample=*/true, larger});
+    x = std::move(larger);
     grid = {2 * grid.width, 2 * grid.height};
   }
-  normalize(context, norm_out_, x, x);
-  return convolve(context, x, grid, conv_out_, DType::kF32);
+  norm_out_.run(context, x, x);
+  return vae::convolve(context, x, grid, conv_out_, DType::kF32);
 }
 
 }  // namespace linocut

@@ -1,60 +1,45 @@
 #pragma once
 
-#include <optional>
-
 #include "checkpoint/config.h"
-#include "checkpoint/weight_list.h"
-#include "ops/context.h"
+#include "models/vae/blocks.h"
 
 namespace linocut {
 
-// The decoder of diffusers' AutoencoderKL.
+// The decoder of diffusers' AutoencoderKL and AutoencoderKLFlux2. The second takes a latent that
+// is folded into squares of four pixels, with a mean and a variance for each channel.
 class KlDecoder {
  public:
+  static constexpr bool kOffersF32 = true;
+
   KlDecoder(const Config& config, WeightList& list);
 
-  int latent_channels() const { return latent_channels_; }
-  int enlargement() const { return 1 << (stages_.size() - 1); }
+  int latent_channels() const { return channels_ * fold_ * fold_; }
+  int enlargement() const { return fold_ << (stages_.size() - 1); }
   // From a latent of [channels, height, width], as the sampler leaves it, to FP32 RGB.
   Buffer decode(Context& context, std::span<const float> latent, Grid grid) const;
 
  private:
-  struct Norm {
-    Tensor gain, bias;
-  };
-  struct Resnet {
-    Norm norm1, norm2;
-    Layer conv1, conv2;
-    Layer shortcut;  // only where the width changes
-  };
-  struct Attention {
-    Norm norm;
-    Layer queries_keys, values, out;
-  };
   struct Stage {
-    std::vector<Resnet> resnets;
+    std::vector<vae::Resnet> resnets;
     Layer upsampler;  // not in the last stage
   };
 
-  static void declare(Norm& norm, const std::string& name, int width, WeightList& list);
-  static void declare(Resnet& resnet, const std::string& name, int in, int out, WeightList& list);
-  static void declare(Attention& attention, const std::string& name, int width, WeightList& list);
+  void declare_statistics(const Config& config, WeightList& list);
+  void declare_middle(const Config& config, int width, int groups, WeightList& list);
+  Buffer upload(Context& context, std::span<const float> latent, Grid grid) const;
 
-  void normalize(Context& context, const Norm& norm, const Tensor& x, const Tensor& out,
-                 bool silu = true) const;
-  Buffer run(Context& context, const Resnet& resnet, Buffer x, Grid grid) const;
-  void attend(Context& context, const Attention& attention, const Tensor& x) const;
-
-  int latent_channels_;
-  int groups_;
-  float scale_;
-  float shift_;
+  int channels_;
+  int fold_ = 1;
+  float scale_ = 1;
+  float shift_ = 0;
+  float variance_eps_ = 0;
+  StoredTensor means_, variances_;
   Layer post_quant_;  // optional
   Layer conv_in_;
-  Resnet middle_[2];
-  std::optional<Attention> attention_;
+  vae::Resnet middle_[2];
+  std::optional<vae::Attention> attention_;
   std::vector<Stage> stages_;
-  Norm norm_out_;
+  vae::Norm norm_out_;
   Layer conv_out_;
 };
 

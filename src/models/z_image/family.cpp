@@ -1,11 +1,9 @@
 #include "models/z_image/family.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <map>
 
-#include "models/text/qwen3.h"
+#include "models/assembly.h"
+#include "models/schedule.h"
 #include "models/vae/kl_decoder.h"
 #include "models/z_image/transformer.h"
 
@@ -14,46 +12,21 @@ namespace {
 
 constexpr int kMaxTokens = 512;
 
-double read_shift(const Config& scheduler) {
-  scheduler.require("_class_name", R"("FlowMatchEulerDiscreteScheduler")");
-  scheduler.require("num_train_timesteps", "1000");
-  scheduler.require("shift_terminal", "null");
-  for (const char* option : {"use_dynamic_shifting", "invert_sigmas", "use_karras_sigmas",
-                             "use_exponential_sigmas", "use_beta_sigmas", "stochastic_sampling"}) {
-    scheduler.require(option, "false");
-  }
-  return scheduler.positive("shift", 1);
-}
-
-class ZImage final : public Model {
+class ZImage final : public Assembly<Transformer, KlDecoder> {
  public:
-  explicit ZImage(const ConfigReader& configs)
-      : encoder_(configs("text_encoder"), components_[0].weights),
-        config_(configs("transformer")),
-        weights_(config_, components_[1].weights),
-        decoder_(configs("vae"), components_[2].weights),
-        shift_(read_shift(configs("scheduler"))) {
-    if (encoder_.width() != config_.text_width) {
-      configs("text_encoder")
-          .refuse("hidden_size", fmt::format("{} with this transformer", config_.text_width));
-    }
-    if (decoder_.latent_channels() != config_.latent_channels) {
-      configs("vae").refuse("latent_channels",
-                            fmt::format("{} with this transformer", config_.latent_channels));
-    }
-  }
-
-  std::span<const Component> components() const override { return components_; }
+  explicit ZImage(const Blueprint& blueprint)
+      : Assembly(blueprint, {"qwen3", QwenEncoder::Output::kLastLayerButOne}),
+        shift_(FlowShift::fixed(blueprint.config("scheduler"))) {}
 
   std::string likely_variant() const override {
-    if (shift_ == 3) return "z-image-turbo";
-    return shift_ == 6 ? "z-image" : "";
+    if (shift_.shift() == 3) return "z-image-turbo";
+    return shift_.shift() == 6 ? "z-image" : "";
   }
 
   // The reference's rotary tables end at axis_lengths, and the image stands one past the text.
   Limits limits() const override {
     const int multiple = decoder_.enlargement() * kPatch;
-    const std::vector<int>& lengths = config_.axis_lengths;
+    const std::vector<int>& lengths = weights_.axis_lengths;
     return {multiple,
             {lengths[2] * multiple, lengths[1] * multiple},
             std::min(kMaxTokens, (lengths[0] - 2) / kSequenceMultiple * kSequenceMultiple),
@@ -66,50 +39,24 @@ class ZImage final : public Model {
   }
 
   LatentLayout latent_layout(Grid image) const override {
-    const int factor = decoder_.enlargement();
-    return {config_.latent_channels, {image.width / factor, image.height / factor}, kPatch};
+    LatentLayout layout = Assembly::latent_layout(image);
+    layout.patch = kPatch;
+    return layout;
   }
 
   // Z-Image's time is one minus the noise level.
-  std::vector<float> times(int steps) const override {
+  std::vector<float> times(int steps, const LatentLayout& /*layout*/) const override {
     std::vector<float> times;
-    for (int step = 0; step <= steps; ++step) {
-      const double level = 1 - static_cast<double>(step) / steps;
-      times.push_back(1 - shift_ * level / (1 + (shift_ - 1) * level));
-    }
+    for (const double level : shift_.apply(even_levels(steps))) times.push_back(1 - level);
     return times;
   }
 
-  Buffer encode(Context& context, std::span<const int32_t> tokens) const override {
-    return encoder_.encode(context, tokens);
-  }
-
-  std::unique_ptr<Denoiser> prepare(Context& context, std::span<const Buffer> prompts,
-                                    const LatentLayout& layout,
-                                    std::span<const float> times) const override {
-    return std::make_unique<Transformer>(context, config_, weights_, prompts, layout.patches(),
-                                         times);
-  }
-
-  Buffer decode(Context& context, std::span<const float> latent, Grid grid) const override {
-    return decoder_.decode(context, latent, grid);
-  }
-
  private:
-  std::array<Component, 3> components_{{{"text_encoder"}, {"transformer"}, {"vae"}}};
-  Qwen3Encoder encoder_;
-  TransformerConfig config_;
-  Weights weights_;
-  KlDecoder decoder_;
-  double shift_;
+  FlowShift shift_;
 };
 
-std::unique_ptr<Model> create(const ConfigReader& configs) {
-  return std::make_unique<ZImage>(configs);
-}
-
-Config full_size_config(const std::string& component) {
-  static const std::map<std::string, std::string_view> configs{
+std::map<std::string, std::string> full_size() {
+  return {
       {"text_encoder", R"({"model_type": "qwen3", "hidden_size": 2560, "intermediate_size": 9728,
           "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8,
           "head_dim": 128, "rope_theta": 1000000, "vocab_size": 151936})"},
@@ -120,12 +67,12 @@ Config full_size_config(const std::string& component) {
           "latent_channels": 16, "scaling_factor": 0.3611, "shift_factor": 0.1159,
           "use_post_quant_conv": false})"},
       {"scheduler", R"({"shift": 3})"}};
-  return {configs.at(component), "the built-in " + component};
 }
 
 Variant demo() {
   return {.name = "demo",
           .steps = 8,
+          .trained = {128, 128, /*by_area=*/false},
           .side = 128,
           .description =
               "A miniature that draws \"a COLOUR SHAPE [above|below|left of|right of a COLOUR "
@@ -153,8 +100,8 @@ Family family() {
           .variants = {{"z-image-turbo", "Tongyi-MAI/Z-Image-Turbo", 8, 1},
                        {"z-image", "Tongyi-MAI/Z-Image", 50, 5},
                        demo()},
-          .create = create,
-          .full_size_config = full_size_config};
+          .create = create<ZImage>,
+          .full_size = full_size()};
 }
 
 }  // namespace linocut::z_image

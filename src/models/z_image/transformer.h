@@ -1,7 +1,6 @@
 #pragma once
 
 #include "models/model.h"
-#include "models/rotary.h"
 #include "models/z_image/weights.h"
 
 namespace linocut::z_image {
@@ -9,8 +8,10 @@ namespace linocut::z_image {
 // The single-stream transformer, prepared for some prompts, one size and one schedule.
 class Transformer final : public Denoiser {
  public:
-  Transformer(Context& context, const TransformerConfig& config, const Weights& weights,
-              std::span<const Buffer> prompts, Grid patches, std::span<const float> times);
+  using Weights = z_image::Weights;
+
+  Transformer(Context& context, const Weights& weights, std::span<const Buffer> prompts,
+              Grid patches, const Schedule& schedule);
 
   void predict(Context& context, int step, int prompt, const Tensor& latent,
                const Tensor& velocity) const override;
@@ -31,19 +32,18 @@ class Transformer final : public Denoiser {
     op::RowPass pass(const op::Norm& norm = {}) const { return {x, {branch, branch_norm}, norm}; }
   };
 
-  void modulate(Context& context, std::span<const float> times);
+  void fold_modulation(Context& context, std::span<const float> times);
   RotaryTable make_rotary(Context& context, int text_rows) const;
   Prompt refine(Context& context, const Tensor& encoded) const;
 
   Gains gains_at(int step, int block) const;
   void run(Context& context, const Block& block, const Gains& gains, Stream& stream) const;
 
-  const TransformerConfig& config_;
   const Weights& weights_;
   Grid patches_;
   int64_t image_rows_;  // with padding
-  Buffer block_gains_;  // [steps, blocks * 4 * width]
-  Buffer final_gains_;  // [steps, width]
+  Modulation block_gains_;
+  Modulation final_gains_;
   std::vector<Prompt> prompts_;
 };
 

@@ -3,25 +3,23 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
-
-#include "models/layers.h"
 
 namespace linocut::z_image {
 namespace {
 
 constexpr int kTimeHidden = 1024;
+// The reference fixes it, whatever norm_eps says.
+constexpr float kHeadNormEps = 1e-5F;
 
 void declare(Block& block, const std::string& name, const TransformerConfig& config,
              bool attends_to_image, WeightList& list) {
   const std::string attention = name + "attention.";
   const std::string mlp = name + "feed_forward.";
   const int width = config.width;
-  list.large_linear(block.qkv, {attention + "to_q", attention + "to_k", attention + "to_v"},
+  list.large_linear(block.qkv.layer, {attention + "to_q", attention + "to_k", attention + "to_v"},
                     {width, width, width}, width);
-  if (attends_to_image && config.heads.dim == op::kMaxHeadDim) list.mark_packable();
-  list.vector(block.query_gain, attention + "norm_q.weight", {config.heads.dim});
-  list.vector(block.key_gain, attention + "norm_k.weight", {config.heads.dim});
+  block.qkv.declare_heads(list, config.heads, attention + "norm_q", attention + "norm_k",
+                          kHeadNormEps, attends_to_image);
   list.large_linear(block.out, {attention + "to_out.0"}, {width}, width);
   list.large_linear(block.gate_up, {mlp + "w1", mlp + "w3"}, {config.mlp_width, config.mlp_width},
                     width);
@@ -47,47 +45,38 @@ TransformerConfig::TransformerConfig(const Config& config) {
   text_width = read_width(config, "cap_feat_dim");
   layers = config.integer("n_layers", 1, 1024);
   refiner_layers = config.integer("n_refiner_layers", 0, 1024);
-  const int count = config.integer("n_heads", 1, width);
-  heads = {count, config.integer("n_kv_heads", count, count, count), width / count};
-  if (width % (count * op::kWidthMultiple) != 0 || heads.dim > op::kMaxHeadDim) {
-    config.refuse("n_heads", "heads whose width is a multiple of 8, up to 128");
-  }
+  heads = read_heads(config, "n_heads", width);
+  config.integer("n_kv_heads", heads.keys, heads.keys, heads.keys);
   eps = config.positive("norm_eps", 1e-5);
   time_scale = config.positive("t_scale", 1000);
-  rope_theta = config.positive("rope_theta", 256);
-  axis_widths = config.integers("axes_dims", 2, heads.dim);
-  if (axis_widths.size() != 3 || std::reduce(axis_widths.begin(), axis_widths.end()) != heads.dim ||
-      axis_widths[0] % 2 != 0 || axis_widths[1] % 2 != 0) {
-    config.refuse("axes_dims", "three even numbers that add up to dim / n_heads");
-  }
+  axes = read_rotary_axes(config, "axes_dims", heads.dim, config.positive("rope_theta", 256));
   axis_lengths = config.integers("axes_lens", 1, 1 << 20);
   if (axis_lengths.size() != 3 || axis_lengths[0] < kSequenceMultiple + 2) {
     config.refuse("axes_lens", "three lengths, the first at least 34");
   }
 }
 
-Weights::Weights(const TransformerConfig& config, WeightList& list)
-    : text_blocks(config.refiner_layers), image_blocks(config.refiner_layers + config.layers) {
-  const int width = config.width;
+Weights::Weights(const Config& config, WeightList& list)
+    : TransformerConfig(config),
+      text_blocks(refiner_layers),
+      image_blocks(refiner_layers + layers) {
   const int time_width = std::min(width, 256);
-  const int features = config.latent_channels * kPatch * kPatch;
-  list.linear(time_in, {"t_embedder.mlp.0"}, {kTimeHidden}, kTimeFeatures);
-  list.linear(time_out, {"t_embedder.mlp.2"}, {time_width}, kTimeHidden);
+  const int features = latent_channels * kPatch * kPatch;
+  time.declare(list, "t_embedder.mlp.0", "t_embedder.mlp.2", kTimeHidden, time_width);
   list.linear(patch_embedder, {"all_x_embedder.2-1"}, {width}, features);
   list.vector(image_pad, "x_pad_token", {1, width});
-  list.vector(text_gain, "cap_embedder.0.weight", {config.text_width});
-  list.linear(text_embedder, {"cap_embedder.1"}, {width}, config.text_width);
+  list.vector(text_gain, "cap_embedder.0.weight", {text_width});
+  list.linear(text_embedder, {"cap_embedder.1"}, {width}, text_width);
   list.vector(text_pad, "cap_pad_token", {1, width});
-  for (int i = 0; i < config.refiner_layers; ++i) {
-    declare(text_blocks[i], fmt::format("context_refiner.{}.", i), config,
+  for (int i = 0; i < refiner_layers; ++i) {
+    declare(text_blocks[i], fmt::format("context_refiner.{}.", i), *this,
             /*attends_to_image=*/false, list);
   }
   WeightList::Names modulations;
   for (int i = 0; i < std::ssize(image_blocks); ++i) {
-    const std::string name = i < config.refiner_layers
-                                 ? fmt::format("noise_refiner.{}.", i)
-                                 : fmt::format("layers.{}.", i - config.refiner_layers);
-    declare(image_blocks[i], name, config, /*attends_to_image=*/true, list);
+    const std::string name = i < refiner_layers ? fmt::format("noise_refiner.{}.", i)
+                                                : fmt::format("layers.{}.", i - refiner_layers);
+    declare(image_blocks[i], name, *this, /*attends_to_image=*/true, list);
     modulations.push_back(name + "adaLN_modulation.0");
   }
   list.linear(modulation, modulations, Shape(modulations.size(), kGainCount * width), time_width);

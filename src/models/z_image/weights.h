@@ -2,13 +2,13 @@
 
 #include <array>
 
-#include "checkpoint/config.h"
-#include "checkpoint/weight_list.h"
+#include "models/layers.h"
+#include "models/modulation.h"
+#include "models/rotary.h"
 
 namespace linocut::z_image {
 
 constexpr int kPatch = 2;
-constexpr int kTimeFeatures = 256;
 // Both sequences are extended to a multiple of this with learned tokens, which attend as any other.
 constexpr int kSequenceMultiple = 32;
 
@@ -24,8 +24,7 @@ struct TransformerConfig {
   op::Heads heads;
   float eps;
   float time_scale;
-  double rope_theta;
-  std::vector<int> axis_widths;  // sequence, row, column
+  RotaryAxes axes;  // sequence, row, column
   std::vector<int> axis_lengths;
 };
 
@@ -34,15 +33,15 @@ enum Gain : uint8_t { kAttentionIn, kAttentionOut, kMlpIn, kMlpOut, kGainCount }
 using Gains = std::array<Tensor, kGainCount>;
 
 struct Block {
-  Layer qkv, out, gate_up, down;
-  Tensor query_gain, key_gain;
+  QkvLayer qkv;
+  Layer out, gate_up, down;
   Gains gains;
 };
 
-struct Weights {
-  Weights(const TransformerConfig& config, WeightList& list);
+struct Weights : TransformerConfig {
+  Weights(const Config& config, WeightList& list);
 
-  Layer time_in, time_out;
+  TimeEmbedder time;
   Layer modulation;  // of every image block, one after another
   Layer patch_embedder;
   Tensor image_pad;

@@ -4,42 +4,46 @@
 
 namespace linocut::cuda::attention {
 
-template <int kRows>
+template <int kRows, int kChannels>
 struct HeadTile {
   static constexpr int kBoxChannels = kTileRowBytes / 2;
   static constexpr int kBoxBytes = kRows * kTileRowBytes;
 
-  std::byte boxes[kDim / kBoxChannels][kBoxBytes];
+  std::byte boxes[kChannels / kBoxChannels][kBoxBytes];
 
   static __device__ constexpr int offset_of(int channel) {
     return channel / kBoxChannels * kBoxBytes + channel % kBoxChannels * 2;
   }
 
-  __device__ void load(const CUtensorMap& map, int head, int token, uint64_t* barrier) {
-    for (int box = 0; box < kDim / kBoxChannels; ++box) {
-      copy_box(map, {box * kBoxChannels, head, token}, boxes[box], barrier);
+  __device__ void load(const CUtensorMap& map, int head, int part, int token, uint64_t* barrier) {
+    for (int box = 0; box < kChannels / kBoxChannels; ++box) {
+      copy_box(map, {part * kDim + box * kBoxChannels, head, token}, boxes[box], barrier);
     }
   }
 };
 
 // Both products in BF16. Narrower heads are padded with zeros by the copy engine.
+template <int kChannels>
 class Bf16Math {
  public:
   // The most whose scores and weights fit beside the result in a third of the registers.
   static constexpr int kKeys = 80;
-  using Queries = HeadTile<kQueries>;
-  using Tile = HeadTile<kKeys>;
+  static constexpr int kParts = kChannels / kDim;
+  static constexpr int kSlots = 4 / kParts;
+  using Queries = HeadTile<kMmaRows, kChannels>;
+  using Keys = HeadTile<kKeys, kChannels>;
+  using Values = HeadTile<kKeys, kDim>;
   struct Scratch {};
 
   struct Source {
     CUtensorMap queries;  // both [channel, head, token] over the same tensor
     CUtensorMap context;
 
-    __device__ void load_queries(Queries& to, const Task& task, uint64_t* barrier) const {
-      to.load(queries, task.head, task.first_query, barrier);
+    __device__ void load_queries(Queries& to, int head, int first, uint64_t* barrier) const {
+      to.load(queries, head, 0, first, barrier);
     }
-    __device__ void load(Tile& to, int head, int step, uint64_t* barrier) const {
-      to.load(context, head, step * kKeys, barrier);
+    __device__ void load(auto& to, int head, int part, int step, uint64_t* barrier) const {
+      to.load(context, head, part, step * kKeys, barrier);
     }
   };
 
@@ -47,21 +51,20 @@ class Bf16Math {
                       Scratch& /*unused*/)
       : scale_(plan.scale) {}
 
-  __device__ __forceinline__ void start_scores(const Queries& all_queries, int consumer,
-                                               const Tile& tile) {
-    const Operand queries(&all_queries.boxes[0][consumer * kMmaRows * kTileRowBytes]);
+  __device__ __forceinline__ void start_scores(const Queries& own_queries, const Keys& tile) {
+    const Operand queries(&own_queries);
     const Operand keys(&tile);
     cute::warpgroup_arrive();
 #pragma unroll
-    for (int channel = 0; channel < kDim; channel += 16) {
-      mma<Bf16>(scores_, queries.at(Queries::offset_of(channel)), keys.at(Tile::offset_of(channel)),
+    for (int channel = 0; channel < kChannels; channel += 16) {
+      mma<Bf16>(scores_, queries.at(Queries::offset_of(channel)), keys.at(Keys::offset_of(channel)),
                 channel > 0);
     }
     cute::warpgroup_commit_batch();
   }
 
   template <bool kFirst>
-  __device__ __forceinline__ void weigh(const Tile& /*keys*/, const Mask& mask, int step) {
+  __device__ __forceinline__ void weigh(const Keys& /*keys*/, const Mask& mask, int step) {
     scores_.fence();
     mask.apply(scores_, step);
     const float largest[2] = {largest_in_row(scores_, 0) * scale_,
@@ -91,8 +94,8 @@ class Bf16Math {
       weights_[i] = pack_bf16(scores_.values[2 * i], scores_.values[2 * i + 1]);
   }
 
-  __device__ __forceinline__ void start_mixing(const Tile& tile, int /*step*/) {
-    const Operand values(&tile, Tile::kBoxBytes);
+  __device__ __forceinline__ void start_mixing(const Values& tile, int /*step*/) {
+    const Operand values(&tile, Values::kBoxBytes);
     mixed_.fence();
     for (uint32_t& pair : weights_) cute::warpgroup_fence_operand(pair);
     cute::warpgroup_arrive();

@@ -10,9 +10,12 @@ namespace linocut::cuda::attention {
 class EightBitMath {
  public:
   static constexpr int kKeys = PackedBlock::kTokens;
-  using Tile = PackedBlock;
+  static constexpr int kParts = 1;
+  static constexpr int kSlots = 4;
+  using Keys = PackedBlock;
+  using Values = PackedBlock;
   struct Queries {
-    uint4 rows[kQueries / 8][8][8];
+    uint4 rows[kMmaRows / 8][8][8];
   };
   // What each thread has mixed before the latest few tiles.
   struct Scratch {
@@ -23,13 +26,15 @@ class EightBitMath {
   struct Source {
     PackedHeads heads;
 
-    __device__ void load_queries(Queries& to, const Task& task, uint64_t* barrier) const {
-      for (int first = 0; first < kQueries; first += kKeys) {
-        const PackedBlock& block = heads.at(task.head, task.first_query + first);
-        copy_bytes(block.rows, to.rows[first / 8], sizeof block.rows, barrier);
+    // In two halves, since they may lie in two blocks.
+    __device__ void load_queries(Queries& to, int head, int first, uint64_t* barrier) const {
+      for (int row = 0; row < kMmaRows; row += kMmaRows / 2) {
+        copy_bytes(heads.at(head, first + row).rows[(first + row) % kKeys / 8], to.rows[row / 8],
+                   sizeof to / 2, barrier);
       }
     }
-    __device__ void load(Tile& to, int head, int step, uint64_t* barrier) const {
+    __device__ void load(PackedBlock& to, int head, int /*part*/, int step,
+                         uint64_t* barrier) const {
       copy_bytes(&heads.at(head, step * kKeys), &to, sizeof to, barrier);
     }
   };
@@ -44,10 +49,9 @@ class EightBitMath {
     }
   }
 
-  __device__ __forceinline__ void start_scores(const Queries& all_queries, int consumer,
-                                               const Tile& tile) {
+  __device__ __forceinline__ void start_scores(const Queries& own_queries, const Keys& tile) {
     const auto operand = [](const void* rows) { return Operand::unswizzled(rows, 128, 1024); };
-    const Operand queries = operand(all_queries.rows[consumer * kMmaRows / 8]);
+    const Operand queries = operand(own_queries.rows);
     const Operand keys = operand(tile.rows);
 #pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) products_.values[i] = __float_as_uint(kBias);
@@ -61,7 +65,7 @@ class EightBitMath {
   }
 
   template <bool kFirst>
-  __device__ __forceinline__ void weigh(const Tile& keys, const Mask& mask, int step) {
+  __device__ __forceinline__ void weigh(const Keys& keys, const Mask& mask, int step) {
     products_.fence();
 #pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) {
@@ -104,7 +108,7 @@ class EightBitMath {
     }
   }
 
-  __device__ __forceinline__ void start_mixing(const Tile& tile, int step) {
+  __device__ __forceinline__ void start_mixing(const Values& tile, int step) {
     const Operand values = Operand::unswizzled(tile.columns, sizeof tile.columns[0], 128);
     mixed_.fence();
     for (uint32_t& four : weights_) cute::warpgroup_fence_operand(four);

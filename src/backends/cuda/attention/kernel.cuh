@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "backends/cuda/attention/cut.h"
 #include "backends/cuda/sm90/mma.cuh"
 #include "backends/cuda/sm90/pipeline.cuh"
 #include "ops/ops.h"
@@ -13,25 +14,24 @@
 // the work. A `Math` class holds the layouts and the arithmetic of one precision.
 namespace linocut::cuda::attention {
 
-constexpr int kDim = op::kMaxHeadDim;
-constexpr int kConsumers = 3;
-constexpr int kQueries = kConsumers * kMmaRows;
+// Channels of the result that one task gives. A wider head takes a task for each part.
+constexpr int kDim = op::kHeadDim;
 constexpr int kThreads = (kConsumers + 1) * kGroupThreads;
-constexpr int kSlots = 4;
+static_assert(kConsumerQueries == kMmaRows);
 
 template <typename Math>
 struct Storage {
   // What one step needs. The first has only keys, and one after the last has only values.
   struct Slot {
-    typename Math::Tile keys;
-    typename Math::Tile earlier_values;
+    typename Math::Keys keys;
+    typename Math::Values earlier_values;
   };
 
-  typename Math::Queries queries;
-  Slot slots[kSlots];
+  typename Math::Queries queries[kConsumers];
+  Slot slots[Math::kSlots];
   typename Math::Scratch scratch[kConsumers];
   Ring<1> query_ring;
-  Ring<kSlots> ring;
+  Ring<Math::kSlots> ring;
 
   __device__ Slot& at(uint32_t position) { return slots[ring.slot(position)]; }
 };
@@ -41,12 +41,12 @@ struct Plan {
   typename Math::Source source;
   op::Attention op;
   float scale;  // from a score to a power of two
-  int tasks_per_head;
+  Cut cut;
 };
 
 struct Task {
   uint32_t number;  // within this block
-  int head, first_query, steps;
+  int head, part, first_query, consumers, steps;
 };
 
 __device__ __forceinline__ float exp2_approx(float x) {
@@ -78,7 +78,7 @@ struct Mask {
 
   template <int kKeys>
   __device__ __forceinline__ void apply(Fragment<kKeys>& scores, int step) const {
-    const int tokens = op.out.rows;
+    const int tokens = op.qkv.rows;
     if (!op.causal && (step + 1) * kKeys <= tokens) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -94,12 +94,14 @@ struct Mask {
 
 template <typename Math, typename Visit>
 __device__ __forceinline__ void for_each_task(const Plan<Math>& plan, Visit visit) {
-  const int tokens = plan.op.out.rows;
+  const op::Attention& op = plan.op;
   uint32_t number = 0;
-  for (int i = blockIdx.x; i < plan.tasks_per_head * plan.op.heads.queries; i += gridDim.x) {
-    const int first = i % plan.tasks_per_head * kQueries;
-    const int keys = plan.op.causal ? min(tokens, first + kQueries) : tokens;
-    visit(Task{number++, i / plan.tasks_per_head, first, (keys + Math::kKeys - 1) / Math::kKeys});
+  for (int i = blockIdx.x; i < plan.cut.tasks; i += gridDim.x) {
+    const auto [part, first, most] = plan.cut.piece(i);
+    const int queries = min(most, static_cast<int>(op.out.rows) - first);
+    const int keys = op.causal ? first + queries : op.qkv.rows;
+    visit(Task{number++, part / Math::kParts, part % Math::kParts, first,
+               (queries + kMmaRows - 1) / kMmaRows, (keys + Math::kKeys - 1) / Math::kKeys});
   }
 }
 
@@ -108,42 +110,77 @@ __device__ __forceinline__ void load_tiles(const Plan<Math>& plan, Storage<Math>
   const op::Heads& heads = plan.op.heads;
   uint32_t position = 0;
   for_each_task(plan, [&](const Task& task) {
-    const int key_head = heads.queries + task.head / (heads.queries / heads.keys);
+    const int key_head = heads.key_slot(task.head);
     for (int step = 0; step <= task.steps; ++step, ++position) {
       auto& slot = storage.at(position);
-      const int tiles = (step < task.steps) + (step > 0);
-      uint64_t* barrier = storage.ring.acquire(position, tiles * sizeof slot.keys);
-      if (step < task.steps) plan.source.load(slot.keys, key_head, step, barrier);
+      uint64_t* barrier =
+          storage.ring.acquire(position, (step < task.steps) * sizeof slot.keys +
+                                             (step > 0) * sizeof slot.earlier_values);
+      if (step < task.steps) plan.source.load(slot.keys, key_head, 0, step, barrier);
       if (step > 0) {
-        plan.source.load(slot.earlier_values, key_head + heads.keys, step - 1, barrier);
-      } else {
-        plan.source.load_queries(storage.queries, task,
-                                 storage.query_ring.acquire(task.number, sizeof storage.queries));
+        plan.source.load(slot.earlier_values, key_head + heads.keys, task.part, step - 1, barrier);
+        continue;
+      }
+      barrier = storage.query_ring.acquire(task.number, task.consumers * sizeof storage.queries[0]);
+      for (int i = 0; i < task.consumers; ++i) {
+        plan.source.load_queries(storage.queries[i], heads.query_slot(task.head),
+                                 task.first_query + i * kMmaRows, barrier);
       }
     }
   });
 }
 
-__device__ __forceinline__ void store(Fragment<kDim>& mixed, const op::Attention& op, int head,
-                                      int first_query) {
+__device__ __forceinline__ void apply_gates(Fragment<kDim>& mixed, const op::Attention& op,
+                                            const Task& task, int half, int query) {
+  const int dim = op.heads.dim;
+  const uint32_t* gates = op.qkv.row<uint32_t>(min(query, static_cast<int>(op.out.rows) - 1)) +
+                          (op.heads.query_slot(task.head) + 1) * dim / 2;
+#pragma unroll
+  for (int pair = 0; pair < kDim / 8; ++pair) {
+    const float2 gate = unpack_bf16(gates[min(task.part * kDim + mixed.col(pair), dim - 2) / 2]);
+    mixed.at(half, pair, 0) = gated_by(mixed.at(half, pair, 0), gate.x);
+    mixed.at(half, pair, 1) = gated_by(mixed.at(half, pair, 1), gate.y);
+  }
+}
+
+// Only the kernel for wide heads has the code for gates.
+template <typename Math>
+__device__ __forceinline__ void store(Fragment<kDim>& mixed, const op::Attention& op,
+                                      const Task& task, int first_query) {
+  const int skipped = task.part * kDim;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int query = first_query + mixed.row(half);
-    store_bf16<kDim>(mixed, half, op.out.row<uint16_t>(query) + head * op.heads.dim,
-                     query < op.out.rows ? op.heads.dim : 0);
+    if (Math::kParts > 1 && op.heads.gated) apply_gates(mixed, op, task, half, query);
+    store_bf16<kDim>(mixed, half, op.out.row<uint16_t>(query) + task.head * op.heads.dim + skipped,
+                     query < op.out.rows ? op.heads.dim - skipped : 0);
+  }
+}
+
+// A consumer that has no queries in a task still passes each slot on.
+template <typename Math>
+__device__ __forceinline__ void stand_by(Storage<Math>& storage, const Task& task,
+                                         uint32_t& position) {
+  storage.query_ring.wait(task.number);
+  storage.query_ring.release(task.number);
+#pragma unroll 1
+  for (int step = 0; step <= task.steps; ++step, ++position) {
+    storage.ring.wait(position);
+    storage.ring.release_all(position);
   }
 }
 
 template <typename Math>
 __device__ __forceinline__ void attend(const Plan<Math>& plan, Storage<Math>& storage,
                                        const Task& task, int consumer, uint32_t& position) {
+  if (consumer >= task.consumers) return stand_by(storage, task, position);
   auto& ring = storage.ring;
   const Mask mask{plan.op, task.first_query + consumer * kMmaRows};
   Math math(plan, task.head, mask.first_query, storage.scratch[consumer]);
 
   storage.query_ring.wait(task.number);
   ring.wait(position);
-  math.start_scores(storage.queries, consumer, storage.at(position).keys);
+  math.start_scores(storage.queries[consumer], storage.at(position).keys);
   cute::warpgroup_wait<0>();
   math.template weigh</*kFirst=*/true>(storage.at(position).keys, mask, 0);
   ring.release_all(position++);
@@ -153,7 +190,7 @@ __device__ __forceinline__ void attend(const Plan<Math>& plan, Storage<Math>& st
 #pragma unroll 1
   for (int step = 1; step < task.steps; ++step, ++position) {
     const auto& slot = storage.at(position);
-    math.start_scores(storage.queries, consumer, slot.keys);
+    math.start_scores(storage.queries[consumer], slot.keys);
     math.start_mixing(slot.earlier_values, step - 1);
     cute::warpgroup_wait<1>();
     math.template weigh</*kFirst=*/false>(slot.keys, mask, step);
@@ -169,7 +206,7 @@ __device__ __forceinline__ void attend(const Plan<Math>& plan, Storage<Math>& st
   math.start_mixing(storage.at(position).earlier_values, task.steps - 1);
   cute::warpgroup_wait<0>();
   ring.release_all(position++);
-  store(math.result(task.steps), plan.op, task.head, mask.first_query);
+  store<Math>(math.result(task.steps), plan.op, task, mask.first_query);
 }
 
 template <typename Math>
@@ -197,10 +234,10 @@ __global__ __launch_bounds__(kThreads,
 
 template <typename Math>
 void run(const Device& device, const op::Attention& op, const typename Math::Source& source) {
-  const Plan<Math> plan{source, op,
-                        std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(op.heads.dim)),
-                        static_cast<int>(ceil_div(op.out.rows, kQueries))};
-  const int blocks = std::min(plan.tasks_per_head * op.heads.queries, device.multiprocessors);
+  const Plan<Math> plan{
+      source, op, std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(op.heads.dim)),
+      make_cut(op.heads.queries * Math::kParts, op.out.rows, device.multiprocessors)};
+  const int blocks = std::min(plan.cut.tasks, device.multiprocessors);
   launch(device, attention_kernel<Math>, {blocks, kThreads, sizeof(Storage<Math>)}, plan);
 }
 

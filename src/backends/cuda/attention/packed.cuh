@@ -23,7 +23,7 @@ struct alignas(128) PackedBlock {
     uint4 rows[kTokens / 8][8][8];
     // FP8 values: [token / 16][channel], with tokens in the order 0, 8, 1, 9, ... in which a thread
     // holds their weights.
-    uint4 columns[kGroups][op::kMaxHeadDim];
+    uint4 columns[kGroups][op::kHeadDim];
   };
   union {
     float query_scales[kTokens];
@@ -37,7 +37,8 @@ struct PackedHeads {
   int blocks_per_head;
 
   explicit PackedHeads(const Tensor& qkv)
-      : blocks(qkv.row<PackedBlock>(0)), blocks_per_head(qkv.rows / PackedBlock::kTokens) {}
+      : blocks(qkv.row<PackedBlock>(0)),
+        blocks_per_head(round_up(qkv.rows, op::kPackedPadding) / PackedBlock::kTokens) {}
 
   __device__ PackedBlock& at(int head, int token) const {
     return blocks[head * blocks_per_head + token / PackedBlock::kTokens];

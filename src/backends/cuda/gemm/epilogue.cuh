@@ -34,24 +34,49 @@ struct Sums {
     return *reinterpret_cast<const float2*>(values + col);
   }
 
-  // Applies the scales of quantized operands. In a gated tile, the second half is the `up`
-  // projection.
-  template <bool kGated = false>
-  __device__ void dequantize(const float* row_scales, const float* col_scales) const {
-    if (row_scales == nullptr) return;
+  // Calls visit(sum, row, its column's value). In a gated tile, the second half of the sums belongs
+  // to the second half of the values.
+  template <bool kGated = false, typename Visit>
+  __device__ void with_columns(const float* values, Visit visit) const {
     constexpr int kPairsPerPart = kGated ? kPairs / 2 : kPairs;
-    float by_row[kRows];
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) by_row[row] = row_scales[max(output_rows[row], 0)];
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
       const float2 by_col =
-          column_pair(col_scales + pair / kPairsPerPart * schedule.outputs, pair % kPairsPerPart);
+          column_pair(values + pair / kPairsPerPart * schedule.outputs, pair % kPairsPerPart);
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        at(row, pair, 0) *= by_row[row] * by_col.x;
-        at(row, pair, 1) *= by_row[row] * by_col.y;
+        visit(at(row, pair, 0), row, by_col.x);
+        visit(at(row, pair, 1), row, by_col.y);
       }
+    }
+  }
+
+  // From the product of codes to layer(x). Rows outside the result stay zero.
+  template <bool kGated = false>
+  __device__ void complete(const Tensor& x, const Layer& layer) const {
+    if (x.scales != nullptr) {
+      float by_row[kRows];
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) by_row[row] = x.scales[max(output_rows[row], 0)];
+      with_columns<kGated>(layer.weight.scales,
+                           [&](float& sum, int row, float scale) { sum *= by_row[row] * scale; });
+    }
+    if (layer.bias.empty()) return;
+    const float real[kRows] = {output_rows[0] < 0 ? 0.0F : 1, output_rows[1] < 0 ? 0.0F : 1};
+    with_columns<kGated>(layer.bias.row<float>(0),
+                         [&](float& sum, int row, float bias) { sum += real[row] * bias; });
+  }
+
+  // Adds this tile's columns of a BF16 tensor's row. A negative row adds nothing.
+  __device__ void add_bf16(int row, const Tensor& tensor, int from) const {
+#pragma unroll
+    for (int first = 0; first < kPairs; first += 4) {
+      const int col = tile.col + (first + threadIdx.x % 4) * 8;
+      const bool inside = from >= 0 && col < schedule.outputs;
+      const uint4 packed = inside ? tensor.row<uint4>(from)[col / 8] : uint4{};
+      const Float8 values = Float8::from_bf16(transpose_quad(packed));
+#pragma unroll
+      for (int i = 0; i < 8; ++i) at(row, first + i / 2, i % 2) += values.at[i];
     }
   }
 

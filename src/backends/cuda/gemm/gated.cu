@@ -1,10 +1,17 @@
-// The gate and up projections as one product. A tile holds the same columns of both.
+// Both halves of a gated layer as one product. A tile holds the same columns of both.
 #include "backends/cuda/gemm/kernel.cuh"
 #include "backends/cuda/kernels.h"
 
 namespace linocut::cuda {
 namespace gemm {
 namespace {
+
+// tanh(x / limit) * limit, to 2^-11 of it
+__device__ __forceinline__ float soft_limit(float x, float limit) {
+  float tanh;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(x * (1 / limit)));
+  return limit * tanh;
+}
 
 struct GatedEpilogue {
   static constexpr bool kGated = true;
@@ -13,11 +20,16 @@ struct GatedEpilogue {
 
   template <int kCols>
   __device__ void finish(const Sums<kCols>& sums) const {
-    sums.template dequantize<kGated>(op.x.scales, op.weight.scales);
+    sums.template complete<kGated>(op.x, op.layer);
+    float* a = sums.fragment.values;
+    const float* b = a + kCols / 4;
+    if (op.gating == op::Gating::kSilu) {
 #pragma unroll
-    for (int i = 0; i < kCols / 4; ++i) {
-      float* values = sums.fragment.values;
-      values[i] = silu(values[i]) * values[i + kCols / 4];
+      for (int i = 0; i < kCols / 4; ++i) a[i] = silu(a[i]) * b[i];
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCols / 4; ++i)
+        a[i] = gated_by(soft_limit(a[i], 25) * soft_limit(b[i], 4), b[i]);
     }
     sums.template store<kCols / 2>(op.out);
   }
@@ -28,7 +40,7 @@ struct GatedEpilogue {
 
 void run(const Device& device, const op::GatedLinear& op) {
   using gemm::Shape;
-  gemm::Problem problem = gemm::matrix_problem(op.x, op.weight, op.out);
+  gemm::Problem problem = gemm::matrix_problem(op.x, op.layer.weight, op.out);
   problem.gated = true;
   gemm::run<Shape<192, 128>, Shape<128, 128>, Shape<64, 192>, Shape<64, 64>>(
       device, problem, gemm::GatedEpilogue{op});

@@ -163,6 +163,17 @@ __global__ __launch_bounds__(kThreads,
   }
 }
 
+template <typename Shape, typename Epilogue>
+auto kernel_for(DType type) {
+  if constexpr (requires { requires Epilogue::kF32; }) {
+    return gemm_kernel<Tf32, Shape, Epilogue>;
+  } else {
+    if (type == DType::kFp8) return gemm_kernel<Fp8, Shape, Epilogue>;
+    if (type == DType::kInt8) return gemm_kernel<int8_t, Shape, Epilogue>;
+    return gemm_kernel<Bf16, Shape, Epilogue>;
+  }
+}
+
 // Runs the problem on whichever of these shapes suits it.
 template <typename... Shapes, typename Epilogue>
 void run(const Device& device, const Problem& problem, const Epilogue& epilogue) {
@@ -170,10 +181,7 @@ void run(const Device& device, const Problem& problem, const Epilogue& epilogue)
   const Plan plan = make_plan(device, problem, kShapes);
   const auto launch_if_chosen = [&]<typename Shape>(Shape) {
     if (plan.shape.rows != Shape::kRows || plan.shape.cols != Shape::kCols) return;
-    auto kernel = gemm_kernel<Bf16, Shape, Epilogue>;
-    if (problem.x.type == DType::kFp8) kernel = gemm_kernel<Fp8, Shape, Epilogue>;
-    if (problem.x.type == DType::kInt8) kernel = gemm_kernel<int8_t, Shape, Epilogue>;
-    launch(device, kernel,
+    launch(device, kernel_for<Shape, Epilogue>(problem.x.type),
            {plan.blocks, kThreads, sizeof(typename Shape::Storage), plan.schedule.paired() ? 2 : 1},
            plan, epilogue);
   };
@@ -181,7 +189,7 @@ void run(const Device& device, const Problem& problem, const Epilogue& epilogue)
 }
 
 inline Problem matrix_problem(const Tensor& x, const Tensor& weight, const Tensor& out) {
-  return {x, weight, static_cast<int>(out.cols), {static_cast<int>(x.rows), 1}};
+  return {x, weight, static_cast<int>(out.cols), {static_cast<int>(out.rows), 1}};
 }
 
 }  // namespace linocut::cuda::gemm

@@ -55,7 +55,7 @@ double estimate(const Device& device, const Schedule& schedule, TileShape shape)
 CUtensorMap map_inputs(const Tensor& x, const Schedule& schedule) {
   Grid box = schedule.patch;
   if (schedule.shared == Shared::kInputs) (box.height > 1 ? box.height : box.width) /= 2;
-  return make_tensor_map(x, {x.cols, schedule.grid.width, schedule.grid.height},
+  return make_tensor_map(x, {x.cols, x.rows / schedule.grid.height, schedule.grid.height},
                          {x.row_bytes, x.row_bytes * schedule.grid.width}, {box.width, box.height});
 }
 

@@ -13,7 +13,7 @@ struct Problem {
   Tensor x;
   Tensor weight;
   int outputs = 0;  // columns of the result
-  Grid grid;        // of x
+  Grid grid;        // of x, or a longer row of pixels, whose rest reads as zeros
   int taps_per_side = 1;
   int phases_per_side = 1;
   bool gated = false;  // two weight rows, `outputs` apart, for each column

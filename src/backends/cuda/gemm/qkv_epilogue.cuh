@@ -6,7 +6,7 @@
 // and rotate it.
 namespace linocut::cuda::gemm {
 
-constexpr int kHeadDim = 128;
+using op::kHeadDim;
 
 template <op::Pairing kPairing>
 struct QkvEpilogue {
@@ -65,7 +65,7 @@ struct QkvEpilogue {
   }
 
   __device__ void prepare(const Sums<kHeadDim>& sums) const {
-    sums.dequantize(op.x.scales, op.weight.scales);
+    sums.complete(op.x, op.layer);
     const op::HeadRotation& rotation = op.rotation;
     const int head = sums.tile.col / kHeadDim;
     if (head < rotation.heads.queries + rotation.heads.keys) {

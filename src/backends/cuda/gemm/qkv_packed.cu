@@ -97,10 +97,22 @@ struct PackingEpilogue {
       words[32 * pair] = transposed_fp8(sums, pair, inverse);
   }
 
+  // Past x, the product is zero, and the appended rows take its place.
+  __device__ void prepare(const Head& sums) const {
+    const int own_rows = qkv.op.x.rows;
+    Head own = sums;
+    for (int& row : own.output_rows) row = row < own_rows ? row : -1;
+    qkv.prepare(own);
+    if (qkv.op.appended.empty() || sums.tile.x + sums.first_row + kMmaRows <= own_rows) return;
+#pragma unroll
+    for (int row = 0; row < Head::kRows; ++row)
+      sums.add_bf16(row, qkv.op.appended, sums.output_rows[row] - own_rows);
+  }
+
   __device__ void finish(const Head& sums) const {
     // One block of a pair may have a tile outside the result.
     if (sums.tile.y > 0 || sums.tile.col >= sums.schedule.outputs) return;
-    qkv.prepare(sums);
+    prepare(sums);
     const op::Heads& heads = qkv.op.rotation.heads;
     const int head = sums.tile.col / kHeadDim;
     const int token = sums.tile.x + sums.first_row + Fragment<kHeadDim>::row(0);
@@ -116,18 +128,8 @@ struct PackingEpilogue {
   }
 };
 
-__global__ void column_means_kernel(const Tensor x, float* means) {
-  follow_previous_kernel();
-  const int col = blockIdx.x * blockDim.x + threadIdx.x;
-  float total = 0;
-#pragma unroll
-  for (int row = 0; row < kSampledKeys; ++row)
-    total += row < x.rows ? from_bf16(x.row<uint16_t>(row)[col]) : 0;
-  means[col] = total / x.rows;
-}
-
 // Softmax ignores whatever is taken from every key, so the mean of a few tokens' keys will do.
-// Their scales are other rows', which the norm cancels.
+// Their scales are other rows', which the norm cancels but for the bias's share.
 const float* estimate_key_centre(const Device& device, const op::QkvLinear& op) {
   const op::Heads& heads = op.rotation.heads;
   const int width = heads.keys * kHeadDim;
@@ -137,15 +139,15 @@ const float* estimate_key_centre(const Device& device, const op::QkvLinear& op) 
     rows.row_bytes *= stride;
     return rows;
   };
-  op::QkvLinear keys{sampled(op.x), op.weight.slice_rows(heads.queries * kHeadDim, width),
-                     op.rotation};
+  op::QkvLinear keys{sampled(op.x), op.layer.outputs(heads.queries * kHeadDim, width), op.rotation};
   keys.rotation.heads.queries = 0;
   keys.rotation.rotary.positions = sampled(op.rotation.rotary.positions);
   keys.out = op.out.slice_rows(0, keys.x.rows).slice_cols(0, width);
   cuda::run(device, keys);
-  auto* centre = static_cast<float*>(device.workspace);
-  launch(device, column_means_kernel, {width / 64, 64}, keys.out, centre);
-  return centre;
+  const Tensor centre =
+      Tensor::shaped(DType::kF32, 1, width).placed_at(static_cast<std::byte*>(device.workspace));
+  cuda::run(device, op::MeanRow{keys.out, centre});
+  return centre.row<float>(0);
 }
 
 template <op::Pairing kPairing>
@@ -153,7 +155,7 @@ void run_packing(const Device& device, const op::QkvLinear& op) {
   const PackingEpilogue<kPairing> epilogue{
       {op}, PackedHeads(op.out), estimate_key_centre(device, op)};
   // Tiles of exactly the padding's height write every token that attention will read.
-  run<Shape<op::kPackedPadding, kHeadDim>>(device, matrix_problem(op.x, op.weight, op.out),
+  run<Shape<op::kPackedPadding, kHeadDim>>(device, matrix_problem(op.x, op.layer.weight, op.out),
                                            epilogue);
 }
 

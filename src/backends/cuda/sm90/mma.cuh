@@ -17,6 +17,7 @@ namespace linocut::cuda {
 namespace gmma = cute::SM90::GMMA;
 
 using Bf16 = cutlass::bfloat16_t;
+using Tf32 = cutlass::tfloat32_t;
 using Fp8 = cutlass::float_e4m3_t;
 
 // What a product's sums are kept in. CuTe takes signed integers as plain registers.

@@ -32,12 +32,15 @@ CUtensorMap make_tensor_map(const Tensor& tensor, std::array<int64_t, 3> extents
   std::copy(stride_bytes.begin(), stride_bytes.end(), strides);
   std::copy(box.begin(), box.end(), box_sizes + 1);
 
+  // The copy engine rounds FP32 to TF32, which the tensor cores would truncate.
+  const CUtensorMapDataType type = element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                   : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                        : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   CUtensorMap map;
-  const CUresult status = encode(
-      &map, element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
-      tensor.data, sizes, strides, box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status =
+      encode(&map, type, 3, tensor.data, sizes, strides, box_sizes, steps,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw std::logic_error("the driver refused a tensor map with code " + std::to_string(status));
   }

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "models/mage_flow/pixel_network.h"
+#include "models/modulation.h"
+#include "models/vae/blocks.h"
+
+namespace linocut::mage_flow {
+
+// Mage-VAE's decoder: a denoiser, run once at time 0 on a black image, with the latent as its
+// condition.
+class Decoder {
+ public:
+  static constexpr bool kOffersF32 = false;
+
+  Decoder(const Config& config, WeightList& list);
+
+  int latent_channels() const { return channels_; }
+  int enlargement() const { return PixelNetwork::kCellSide; }
+  Buffer decode(Context& context, std::span<const float> latent, Grid grid) const;
+
+ private:
+  struct Block {
+    Layer in;
+    Tensor filters, filter_bias;
+    Layer channel_attention, out, up, down;
+  };
+
+  void declare_condition(WeightList& list);
+  void declare_blocks(WeightList& list);
+  Buffer read_condition(Context& context, std::span<const float> latent, Grid grid) const;
+  static void run(Context& context, const Block& block, const Adaptation& mixing,
+                  const Adaptation& mlp, const Tensor& x, Grid grid);
+
+  int channels_;
+  int width_;
+  Layer conv_in_;
+  vae::Resnet resnets_[3];
+  vae::Attention attentions_[2];
+  vae::Norm norm_out_;
+  Layer conv_out_;
+
+  TimeEmbedder time_;
+  Layer embedder_;
+  Layer modulation_;  // of one block after another
+  std::vector<Block> blocks_;
+  PixelNetwork pixels_;
+};
+
+}  // namespace linocut::mage_flow

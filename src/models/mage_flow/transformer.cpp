@@ -1,0 +1,148 @@
+#include "models/mage_flow/transformer.h"
+
+#include <fmt/format.h>
+
+#include "core/elements.h"
+
+namespace linocut::mage_flow {
+namespace {
+
+using op::Function;
+
+constexpr float kEps = 1e-6F;
+constexpr int kMlpRatio = 4;
+
+// The branches of a block, in the order of its modulation.
+enum Branch : uint8_t { kImageAttention, kImageMlp, kTextAttention, kTextMlp, kBranches };
+
+struct StreamNames {
+  const char *query, *key, *value, *query_norm, *key_norm, *out, *mlp;
+};
+constexpr StreamNames kImageNames{"to_q",   "to_k",     "to_v",    "norm_q",
+                                  "norm_k", "to_out.0", "img_mlp."};
+constexpr StreamNames kTextNames{"add_q_proj",   "add_k_proj", "add_v_proj", "norm_added_q",
+                                 "norm_added_k", "to_add_out", "txt_mlp."};
+
+void declare(Stream& stream, const std::string& block, const StreamNames& names,
+             const op::Heads& heads, bool has_result, WeightList& list) {
+  const std::string attention = block + "attn.";
+  const int width = heads.queries * heads.dim;
+  list.large_linear(stream.qkv.layer,
+                    {attention + names.query, attention + names.key, attention + names.value},
+                    {width, width, width}, width, Bias::kYes);
+  stream.qkv.declare_heads(list, heads, attention + names.query_norm, attention + names.key_norm,
+                           kEps, /*packable=*/&names == &kImageNames);
+  if (!has_result) {
+    list.ignore(attention + names.out + ".");
+    list.ignore(block + names.mlp);
+    return;
+  }
+  list.large_linear(stream.out, {attention + names.out}, {width}, width, Bias::kYes);
+  list.large_linear(stream.up, {block + names.mlp + "net.0.proj"}, {kMlpRatio * width}, width,
+                    Bias::kYes);
+  list.large_linear(stream.down, {block + names.mlp + "net.2"}, {width}, kMlpRatio * width,
+                    Bias::kYes);
+}
+
+// Training saw both the noise level and the frequencies in BF16, and exact ones draw worse.
+Buffer embed_coarsely(Context& context, const TimeEmbedder& embedder, const Schedule& schedule) {
+  std::vector<float> times(schedule.steps());
+  for (size_t i = 0; i < times.size(); ++i) times[i] = from_bf16(to_bf16(schedule.times[i]));
+  return embedder.embed(context, times, 1000, /*coarse=*/true);
+}
+
+void after_attention(Context& context, const Stream& stream, const Tensor& mixed,
+                     const Tensor& attention_gate, const Adaptation& mlp, const Tensor& x) {
+  add_projection(context, Buffer(mixed), stream.out, x, attention_gate);
+  Buffer y = input_for(context, stream.up, {.x = x, .norm = mlp.norm});
+  y = linear(context, std::move(y), stream.up, DType::kBf16, /*gelu=*/true);
+  add_projection(context, std::move(y), stream.down, x, mlp.gate);
+}
+
+}  // namespace
+
+Weights::Weights(const Config& config, WeightList& list) {
+  config.require("_class_name", R"("MageFlow")");
+  config.require("patch_size", "1");
+  config.require("depth_single_blocks", "0");
+  config.require("mlp_ratio", "4");
+  config.require("theta", "10000");
+  config.require("apply_text_rotary_emb", "false");
+  width = read_width(config, "hidden_size", op::kMaxRowWidth / kMlpRatio);
+  latent_channels = config.integer("in_channels", 16, 256);
+  config.integer("out_channels", latent_channels, latent_channels, latent_channels);
+  text_width = read_width(config, "context_in_dim");
+  const op::Heads heads = read_heads(config, "num_heads", width);
+  axes = read_rotary_axes(config, "axes_dim", heads.dim, 1e4);
+  blocks.resize(config.integer("depth", 1, 1024));
+
+  time.declare(list, "time_text_embed.timestep_embedder.linear_1",
+               "time_text_embed.timestep_embedder.linear_2", width, width);
+  list.linear(image_in, {"img_in"}, {width}, latent_channels);
+  list.vector(text_gain, "txt_norm.weight", {text_width});
+  list.linear(text_in, {"txt_in"}, {width}, text_width);
+  WeightList::Names modulations;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    const std::string name = fmt::format("transformer_blocks.{}.", i);
+    declare(blocks[i].image, name, kImageNames, heads, /*has_result=*/true, list);
+    declare(blocks[i].text, name, kTextNames, heads, i + 1 < blocks.size(), list);
+    modulations.insert(modulations.end(), {name + "img_mod.1", name + "txt_mod.1"});
+  }
+  list.linear(modulation, modulations,
+              Shape(modulations.size(), 2 * ShiftScaleGate::kParts * width), width);
+  list.linear(final_modulation, {"norm_out.linear"}, {2 * width}, width);
+  list.linear(final_linear, {"proj_out"}, {latent_channels}, width);
+}
+
+// The first axis counts the samples of a packed batch. Each pass runs alone, so it is 0.
+Transformer::Transformer(Context& context, const Weights& weights, std::span<const Buffer> prompts,
+                         Grid grid, const Schedule& schedule)
+    : weights_(weights),
+      time_(embed_coarsely(context, weights.time, schedule)),
+      modulation_(context, modulate(context, time_, Function::kSilu, weights.modulation),
+                  weights.width, kEps),
+      final_modulation_(modulate(context, time_, Function::kSilu, weights.final_modulation),
+                        weights.width),
+      rotary_(context, weights.axes, op::Pairing::kAdjacent, grid.cells() + 1, [&](int token) {
+        return token < grid.cells() ? centred_position(0, grid, token) : RotaryTable::Position{};
+      }) {
+  final_modulation_.transform(context, 0, 2, Function::kOnePlus);
+  for (const Buffer& encoded : prompts) {
+    const op::RowPass norm{.x = encoded, .norm = {weights.text_gain, kEps}};
+    texts_.push_back(linear(context, input_for(context, weights.text_in, norm), weights.text_in));
+  }
+}
+
+void Transformer::predict(Context& context, int step, int prompt, const Tensor& latent,
+                          const Tensor& velocity) const {
+  const Buffer image =
+      project(context, map(context, latent, Function::kIdentity), weights_.image_in);
+  const Buffer text = map(context, texts_[prompt], Function::kIdentity);
+  op::Rotary still = rotary_.of_tokens(image.rows, 1);
+  still.positions = still.positions.repeat_row(text.rows);
+
+  for (size_t i = 0; i < weights_.blocks.size(); ++i) {
+    const Block& block = weights_.blocks[i];
+    const bool text_goes_on = i + 1 < weights_.blocks.size();
+    const auto around = [&](Branch branch) { return modulation_.at(step, i * kBranches + branch); };
+    Buffer y =
+        input_for(context, block.text.qkv.layer, {.x = text, .norm = around(kTextAttention).norm});
+    const Buffer text_heads = project_heads(context, std::move(y), block.text.qkv, still);
+    y = input_for(context, block.image.qkv.layer,
+                  {.x = image, .norm = around(kImageAttention).norm});
+    y = full_attention(context, std::move(y), block.image.qkv, rotary_.of_tokens(0, image.rows),
+                       {text_heads, text_goes_on});
+    after_attention(context, block.image, y.slice_rows(0, image.rows), around(kImageAttention).gate,
+                    around(kImageMlp), image);
+    if (!text_goes_on) break;
+    after_attention(context, block.text, y.slice_rows(image.rows, text.rows),
+                    around(kTextAttention).gate, around(kTextMlp), text);
+  }
+  // Here the scale comes before the shift.
+  const op::Norm norm{final_modulation_.at(step, 0), kEps, /*centred=*/true,
+                      final_modulation_.at(step, 1)};
+  context.run(op::Linear{input_for(context, weights_.final_linear, {.x = image, .norm = norm}),
+                         weights_.final_linear, velocity});
+}
+
+}  // namespace linocut::mage_flow

@@ -1,0 +1,108 @@
+#include "models/qwen_image/decoder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "models/layers.h"
+
+namespace linocut::qwen_image {
+namespace {
+
+std::vector<int> read_widths(const Config& config) {
+  const int base =
+      read_width(config, config.has("decoder_base_dim") ? "decoder_base_dim" : "base_dim", 512);
+  std::vector<int> widths = config.integers("dim_mult", 1, 64);
+  if (widths.size() != 5) config.refuse("dim_mult", "five factors");
+  std::reverse(widths.begin(), widths.end());
+  for (int& width : widths) width *= base;
+  return widths;
+}
+
+}  // namespace
+
+Decoder::Decoder(const Config& config, WeightList& list)
+    : means_(config.numbers("latents_mean")), deviations_(config.numbers("latents_std")) {
+  config.require("_class_name", R"("AutoencoderKLQwenImage21")");
+  config.require("is_residual", "true");
+  config.require("patch_size", "null");
+  const int channels = config.integer("z_dim", 1, 256, 64);
+  for (const auto& [key, values] :
+       {std::pair{"latents_mean", &means_}, {"latents_std", &deviations_}}) {
+    if (std::ssize(*values) != channels) config.refuse(key, "z_dim numbers");
+  }
+  const std::vector<int> widths = read_widths(config);
+  const int width = widths[0];
+
+  list.ignore("encoder.");
+  list.ignore("quant_conv.");
+  list.pointwise(post_quant_, {"post_quant_conv"}, {channels}, channels);
+  list.convolution(conv_in_, "decoder.conv_in", width, channels);
+  const std::string middle = "decoder.mid_block.";
+  middle_[0].declare(list, middle + "resnets.0.", width, width, vae::kByPixel);
+  attention_.norm.declare(list, middle + "attentions.0.norm", width, vae::kByPixel, {1, 1});
+  list.pointwise(attention_.qkv, {middle + "attentions.0.to_qkv"}, {3 * width}, width);
+  list.pointwise(attention_.out, {middle + "attentions.0.proj"}, {width}, width);
+  middle_[1].declare(list, middle + "resnets.1.", width, width, vae::kByPixel);
+  declare_stages(config, widths, list);
+  norm_out_.declare(list, "decoder.norm_out", widths.back(), vae::kByPixel);
+  list.convolution(conv_out_, "decoder.conv_out", config.integer("out_channels", 3, 4, 4),
+                   widths.back());
+}
+
+void Decoder::declare_stages(const Config& config, const std::vector<int>& widths,
+                             WeightList& list) {
+  const std::vector<std::string> in_time = config.items("temperal_downsample");
+  if (in_time.size() + 1 != widths.size()) config.refuse("temperal_downsample", "four flags");
+  const int resnets = config.integer("num_res_blocks", 1, 16, 2) + 1;
+  stages_.resize(widths.size());
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    Stage& stage = stages_[i];
+    const std::string name = fmt::format("decoder.up_blocks.{}.", i);
+    const int inputs = widths[i > 0 ? i - 1 : 0];
+    stage.resnets.resize(resnets);
+    for (int j = 0; j < resnets; ++j) {
+      stage.resnets[j].declare(list, fmt::format("{}resnets.{}.", name, j),
+                               j == 0 ? inputs : widths[i], widths[i], vae::kByPixel);
+    }
+    if (i == in_time.size()) break;
+    stage.phases = in_time.rbegin()[i] == "true" ? 8 : 4;
+    if (widths[i] * stage.phases % inputs != 0) {
+      config.refuse("dim_mult", "factors that each divide four times the one before");
+    }
+    list.convolution(stage.upsampler, name + "upsampler.resample.1", widths[i], widths[i], true);
+    list.ignore(name + "upsampler.time_conv.");
+  }
+}
+
+Buffer Decoder::run(Context& context, const Stage& stage, Buffer x, Grid& grid) {
+  Buffer larger;
+  if (stage.phases > 0) {
+    larger = context.make(4 * x.rows, stage.upsampler.bias.cols);
+    context.run(op::Spread{x, grid, stage.phases, larger});
+  }
+  for (const vae::Resnet& resnet : stage.resnets) x = resnet.run(context, std::move(x), grid);
+  if (larger.empty()) return x;
+  context.run(op::Convolution{x, grid, stage.upsampler, /*upsample=*/true, larger, larger});
+  x.release();
+  grid = {2 * grid.width, 2 * grid.height};
+  return larger;
+}
+
+Buffer Decoder::decode(Context& context, std::span<const float> latent, Grid grid) const {
+  Buffer x = vae::upload_image(
+      context, DType::kBf16, grid, latent_channels(), [&](int channel, int x, int y) {
+        return latent[channel * grid.cells() + y * grid.width + x] * deviations_[channel] +
+               means_[channel];
+      });
+  x = project(context, std::move(x), post_quant_);
+  x = vae::convolve(context, x, grid, conv_in_);
+  x = middle_[0].run(context, std::move(x), grid);
+  attention_.run(context, x);
+  x = middle_[1].run(context, std::move(x), grid);
+  for (const Stage& stage : stages_) x = run(context, stage, std::move(x), grid);
+  norm_out_.run(context, x, x);
+  return vae::convolve(context, x, grid, conv_out_, DType::kF32);
+}
+
+}  // namespace linocut::qwen_image

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "models/vae/blocks.h"
+
+namespace linocut::qwen_image {
+
+// The decoder of AutoencoderKLQwenImage21: a video decoder, run on a single frame.
+class Decoder {
+ public:
+  static constexpr bool kOffersF32 = false;
+
+  Decoder(const Config& config, WeightList& list);
+
+  int latent_channels() const { return means_.size(); }
+  int enlargement() const { return 1 << (stages_.size() - 1); }
+  // Gives FP32 RGBA.
+  Buffer decode(Context& context, std::span<const float> latent, Grid grid) const;
+
+ private:
+  struct Stage {
+    std::vector<vae::Resnet> resnets;
+    Layer upsampler;  // not in the last stage
+    int phases = 0;   // of the shortcut: 8 where a video would get more frames too
+  };
+
+  void declare_stages(const Config& config, const std::vector<int>& widths, WeightList& list);
+  static Buffer run(Context& context, const Stage& stage, Buffer x, Grid& grid);
+
+  std::vector<double> means_, deviations_;
+  Layer post_quant_, conv_in_;
+  vae::Resnet middle_[2];
+  vae::Attention attention_;
+  std::vector<Stage> stages_;
+  vae::Norm norm_out_;
+  Layer conv_out_;
+};
+
+}  // namespace linocut::qwen_image

@@ -1,0 +1,124 @@
+#include "models/qwen_image/transformer.h"
+
+#include <fmt/format.h>
+
+namespace linocut::qwen_image {
+namespace {
+
+using op::Function;
+
+enum Part : uint8_t { kAttentionScale, kAttentionGate, kMlpScale, kMlpGate, kParts };
+
+}  // namespace
+
+Weights::Weights(const Config& config, WeightList& list) {
+  config.require("_class_name", R"("QwenImage21Transformer2DModel")");
+  config.require("patch_size", "1");
+  config.require("causal_condition", "true");
+  const int dim = read_width(config, "attention_head_dim", op::kHeadDim, 128);
+  const int count = config.integer("num_attention_heads", 1, op::kMaxRowWidth / dim, 32);
+  width = count * dim;
+  const int mlp_width = width * config.integer("mlp_ratio", 1, op::kMaxRowWidth / width, 3);
+  latent_channels = config.integer("in_channels", 4, 256, 64);
+  config.integer("out_channels", latent_channels, latent_channels, latent_channels);
+  text_width = read_width(config, "context_in_dim", op::kMaxRowWidth, 4096);
+  eps = config.positive("eps", 1e-6);
+  axes = read_rotary_axes(config, "axes_dims_rope", dim, 1e4);
+  blocks.resize(config.integer("num_layers", 1, 1024, 32));
+
+  time.declare(list, "time_text_embed.timestep_embedder.linear_1",
+               "time_text_embed.timestep_embedder.linear_2", width, width, Bias::kNo);
+  list.linear(modulation, {"modulation.1"}, {kParts * width}, width, Bias::kNo);
+  list.linear(image_in, {"img_in"}, {width}, latent_channels, Bias::kNo);
+  list.vector(text_gain, "txt_in.text_norm.weight", {text_width}, /*addend=*/1);
+  list.linear(text_in, {"txt_in.in_layer"}, {width}, text_width, Bias::kNo);
+  list.linear(text_out, {"txt_in.out_layer"}, {width}, width, Bias::kNo);
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    Block& block = blocks[i];
+    const std::string attention = fmt::format("transformer_blocks.{}.attn.", i);
+    const std::string mlp = fmt::format("transformer_blocks.{}.img_mlp.", i);
+    list.large_linear(block.qkv.layer, {attention + "to_q", attention + "to_k", attention + "to_v"},
+                      {width, width, width}, width);
+    block.qkv.declare_heads(list, {count, count, dim}, attention + "norm_q", attention + "norm_k",
+                            eps, /*packable=*/true);
+    list.large_linear(block.out, {attention + "to_out.0"}, {width}, width);
+    list.large_linear(block.gate_up, {mlp + "gate_layer", mlp + "proj"}, {mlp_width, mlp_width},
+                      width);
+    list.large_linear(block.down, {mlp + "out"}, {width}, mlp_width);
+  }
+  list.linear(final_modulation, {"norm_out.linear"}, {width}, width, Bias::kNo);
+  list.linear(final_linear, {"proj_out"}, {latent_channels}, width, Bias::kNo);
+}
+
+Transformer::Transformer(Context& context, const Weights& weights, std::span<const Buffer> prompts,
+                         Grid grid, const Schedule& schedule)
+    : weights_(weights) {
+  std::vector<float> times = schedule.times;
+  times.back() = 0;
+  const Buffer time = weights.time.embed(context, times, 1000);
+  modulation_ = {modulate(context, time, Function::kSilu, weights.modulation), weights.width};
+  modulation_.transform(context, kAttentionScale, 2, Function::kOnePlus);
+  modulation_.transform(context, kAttentionGate, 2, Function::kTanh);
+  final_gains_ = {modulate(context, time, Function::kSilu, weights.final_modulation),
+                  weights.width};
+  final_gains_.transform(context, 0, 1, Function::kOnePlus);
+  for (const Buffer& encoded : prompts) {
+    prompts_.push_back(read_prefix(context, encoded, grid, schedule.steps()));
+  }
+}
+
+op::RowPass Transformer::before_attention(const Tensor& x, int step) const {
+  return {.x = x, .norm = {modulation_.at(step, kAttentionScale), weights_.eps, /*centred=*/true}};
+}
+
+void Transformer::after_attention(Context& context, const Block& block, int step, Buffer mixed,
+                                  const Tensor& x) const {
+  add_projection(context, std::move(mixed), block.out, x, modulation_.at(step, kAttentionGate));
+  const op::Norm norm{modulation_.at(step, kMlpScale), weights_.eps, /*centred=*/true};
+  Buffer y = input_for(context, block.gate_up, {.x = x, .norm = norm});
+  y = gated_units(context, std::move(y), block.gate_up);
+  add_projection(context, std::move(y), block.down, x, modulation_.at(step, kMlpGate));
+}
+
+// Text row i stands at (i, i, i), and the image just after the text, centred.
+Transformer::Prompt Transformer::read_prefix(Context& context, const Tensor& encoded, Grid grid,
+                                             int last_row) const {
+  const int cells = grid.cells();
+  const auto position = [&](int token) {
+    const double i = token - cells;
+    return token < cells ? centred_position(encoded.rows, grid, token)
+                         : RotaryTable::Position{i, i, i};
+  };
+  Prompt prompt{{context, weights_.axes, op::Pairing::kAdjacent, cells + encoded.rows, position}};
+  const op::Rotary rotary = prompt.rotary.of_tokens(cells, encoded.rows);
+
+  Buffer x = input_for(context, weights_.text_in,
+                       {.x = encoded, .norm = {weights_.text_gain, weights_.eps}});
+  x = linear(context, std::move(x), weights_.text_in, DType::kBf16, /*gelu=*/true);
+  x = project(context, std::move(x), weights_.text_out);
+  for (const Block& block : weights_.blocks) {
+    Buffer y = input_for(context, block.qkv.layer, before_attention(x, last_row));
+    prompt.prefix.push_back(project_heads(context, std::move(y), block.qkv, rotary));
+    if (&block == &weights_.blocks.back()) break;
+    y = causal_attention(context, prompt.prefix.back(), block.qkv.heads);
+    after_attention(context, block, last_row, std::move(y), x);
+  }
+  return prompt;
+}
+
+void Transformer::predict(Context& context, int step, int prompt, const Tensor& latent,
+                          const Tensor& velocity) const {
+  const auto& [rotary, prefix] = prompts_[prompt];
+  const Buffer x = project(context, map(context, latent, Function::kIdentity), weights_.image_in);
+  for (size_t i = 0; i < prefix.size(); ++i) {
+    const Block& block = weights_.blocks[i];
+    Buffer y = input_for(context, block.qkv.layer, before_attention(x, step));
+    y = full_attention(context, std::move(y), block.qkv, rotary.of_tokens(0, x.rows), {prefix[i]});
+    after_attention(context, block, step, std::move(y), x);
+  }
+  const op::Norm norm{final_gains_.at(step, 0), weights_.eps, /*centred=*/true};
+  context.run(op::Linear{input_for(context, weights_.final_linear, {.x = x, .norm = norm}),
+                         weights_.final_linear, velocity});
+}
+
+}  // namespace linocut::qwen_image

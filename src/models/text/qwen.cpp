@@ -1,0 +1,125 @@
+#include "models/text/qwen.h"
+
+#include <fmt/format.h>
+
+#include "core/elements.h"
+#include "models/layers.h"
+#include "models/rotary.h"
+
+namespace linocut {
+namespace {
+
+// Qwen3.5 mixes in delta-rule layers, gates its attention, turns only part of each head, and
+// stores each gain less one.
+constexpr std::string_view kHybrid = "qwen3_5";
+
+op::Heads read_grouped_heads(const Config& config, bool gated) {
+  const int queries = config.integer("num_attention_heads", 1, 256);
+  const int keys = config.integer("num_key_value_heads", 1, queries, queries);
+  if (queries % keys != 0) config.refuse("num_key_value_heads", "divisors of num_attention_heads");
+  return {queries, keys, read_width(config, "head_dim", op::kMaxHeadDim), gated};
+}
+
+// transformers 5 moved these settings into rope_parameters.
+std::vector<float> read_frequencies(const Config& config, int head_dim, bool hybrid) {
+  const Config rope = config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  rope.require("rope_type", R"("default")");
+  rope.require("type", R"("default")");
+  const auto setting = [&](const char* key, double usual) {
+    return rope.positive(key, config.positive(key, usual));
+  };
+  const double turned = hybrid ? head_dim * setting("partial_rotary_factor", 0.25) : head_dim;
+  if (turned < 2 || turned > head_dim || static_cast<int>(turned) % 2 != 0) {
+    rope.refuse("partial_rotary_factor", "shares of a head that are an even number of channels");
+  }
+  return rotary_frequencies(turned, setting("rope_theta", 1e4));
+}
+
+std::vector<bool> read_delta_layers(const Config& config, bool hybrid) {
+  std::vector<bool> delta(config.integer("num_hidden_layers", 1, 1024));
+  if (!hybrid) {
+    config.require_each("layer_types", R"("full_attention")");
+    return delta;
+  }
+  const std::vector<std::string> types = config.items("layer_types");
+  if (types.size() != delta.size()) config.refuse("layer_types", "a type for each layer");
+  for (size_t i = 0; i < types.size(); ++i) {
+    delta[i] = types[i] == R"("linear_attention")";
+    if (!delta[i] && types[i] != R"("full_attention")") {
+      config.refuse("layer_types", "linear_attention and full_attention");
+    }
+  }
+  return delta;
+}
+
+}  // namespace
+
+Config QwenEncoder::language_config(const Config& whole) {
+  return whole.has("text_config") ? whole.child("text_config") : whole;
+}
+
+QwenEncoder::QwenEncoder(const Config& whole, const Use& use, WeightList& list) {
+  const std::string type = whole.text("model_type");
+  if (type != use.model_type && type != use.model_type + "_text") {
+    whole.refuse("model_type", fmt::format("{:?}", use.model_type));
+  }
+  const Config config = language_config(whole);
+  config.require("hidden_act", R"("silu")");
+  config.require("attention_bias", "false");
+  config.require("use_sliding_window", "false");
+  const bool hybrid = use.model_type == kHybrid;
+  const float addend = hybrid ? 1 : 0;
+  const op::Heads heads = read_grouped_heads(config, hybrid);
+  const int mlp_width = read_width(config, "intermediate_size");
+  const std::vector<bool> delta = read_delta_layers(config, hybrid);
+  width_ = read_width(config, "hidden_size");
+  vocabulary_ = config.integer("vocab_size", 1, 1 << 24);
+  eps_ = config.positive("rms_norm_eps", 1e-6);
+  frequencies_ = read_frequencies(config, heads.dim, hybrid);
+  if (use.coarse_rotary) {
+    for (float& frequency : frequencies_) frequency = from_bf16(to_bf16(frequency));
+  }
+
+  list.allow_prefixes({"model.language_model.", "language_model.", "model."});
+  for (const char* unused : {"visual.", "mtp.", "lm_head.weight", "norm.weight"})
+    list.ignore(unused);
+  list.host_table(embeddings_, "embed_tokens.weight", {vocabulary_, width_});
+  blocks_.resize(delta.size() - (use.output == Output::kLastLayerButOne ? 1 : 0));
+  if (blocks_.size() < delta.size()) list.ignore(fmt::format("layers.{}.", blocks_.size()));
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    Block& block = blocks_[i];
+    const std::string name = fmt::format("layers.{}.", i);
+    list.vector(block.mixer_gain, name + "input_layernorm.weight", {width_}, addend);
+    block.mixer = delta[i]
+                      ? make_delta_mixer(config, width_, name + "linear_attn.", list)
+                      : make_softmax_mixer(heads, width_, eps_, addend, name + "self_attn.", list);
+    list.vector(block.mlp_gain, name + "post_attention_layernorm.weight", {width_}, addend);
+    list.large_linear(block.gate_up, {name + "mlp.gate_proj", name + "mlp.up_proj"},
+                      {mlp_width, mlp_width}, width_);
+    list.large_linear(block.down, {name + "mlp.down_proj"}, {width_}, mlp_width);
+  }
+  if (use.output == Output::kNormalized) list.vector(final_gain_, "norm.weight", {width_}, addend);
+}
+
+// References pad and then drop the padding. No token sees it, so running without it is the same.
+Buffer QwenEncoder::encode(Context& context, std::span<const int32_t> tokens, int dropped) const {
+  const int count = tokens.size();
+  Buffer x = context.upload(DType::kBf16, count, width_, [&](int64_t row, std::span<float> to) {
+    embeddings_.read_floats(int64_t{tokens[row]} * width_, to);
+  });
+  const RotaryTable rotary(context, {frequencies_}, op::Pairing::kHalves, count,
+                           [](int token) { return RotaryTable::Position{1.0 * token}; });
+  for (const Block& block : blocks_) {
+    block.mixer->add_to(context, x, {block.mixer_gain, eps_}, rotary.of_tokens(0, count));
+    Buffer y = input_for(context, block.gate_up, {.x = x, .norm = {block.mlp_gain, eps_}});
+    add_projection(context, gated_units(context, std::move(y), block.gate_up), block.down, x);
+  }
+  if (dropped == 0 && final_gain_.empty()) return x;
+  dropped = std::min(dropped, count - 1);
+  Buffer kept = context.make(count - dropped, width_);
+  context.run(
+      op::RowPass{.x = x.slice_rows(dropped, kept.rows), .norm = {final_gain_, eps_}, .out = kept});
+  return kept;
+}
+
+}  // namespace linocut

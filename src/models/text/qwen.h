@@ -1,0 +1,47 @@
+#pragma once
+
+#include "models/text/mixer.h"
+
+namespace linocut {
+
+// The language model of Qwen3, Qwen3-VL or Qwen3.5, as a text encoder. With text alone, their
+// multimodal rotary embedding is the ordinary one.
+class QwenEncoder {
+ public:
+  enum class Output : uint8_t {
+    kLastLayerButOne,  // the last is then never loaded
+    kLastLayer,
+    kNormalized,
+  };
+
+  struct Use {
+    std::string model_type;
+    Output output;
+    bool coarse_rotary = false;  // its frequencies are rounded to BF16
+  };
+
+  QwenEncoder(const Config& whole, const Use& use, WeightList& list);
+  static Config language_config(const Config& whole);
+
+  int width() const { return width_; }
+  int vocabulary() const { return vocabulary_; }
+  // A row for each token but the first `dropped`.
+  Buffer encode(Context& context, std::span<const int32_t> tokens, int dropped = 0) const;
+
+ private:
+  struct Block {
+    Tensor mixer_gain, mlp_gain;
+    std::unique_ptr<Mixer> mixer;
+    Layer gate_up, down;
+  };
+
+  int width_;
+  int vocabulary_;
+  float eps_;
+  std::vector<float> frequencies_;
+  StoredTensor embeddings_;
+  std::vector<Block> blocks_;
+  Tensor final_gain_;  // optional
+};
+
+}  // namespace linocut

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "checkpoint/weight_list.h"
+#include "ops/context.h"
+
+// What decoders are made of. Each block computes in its input's type.
+namespace linocut::vae {
+
+// From [channels, height, width] on the host, with value(channel, x, y) giving each element.
+Buffer upload_image(Context& context, DType type, Grid grid, int channels, auto value) {
+  return context.upload(type, grid.cells(), channels, [&](int64_t pixel, std::span<float> to) {
+    const int x = pixel % grid.width;
+    const int y = pixel / grid.width;
+    for (int channel = 0; channel < channels; ++channel) to[channel] = value(channel, x, y);
+  });
+}
+
+Buffer convolve(Context& context, const Tensor& x, Grid grid, const Layer& layer,
+                std::optional<DType> type = {});
+
+// In place of a number of groups: an RMS norm over each pixel's channels.
+constexpr int kByPixel = 0;
+
+struct Norm {
+  Tensor gain, bias;
+  int groups = kByPixel;
+
+  // `shape` is that of a gain by pixel, after its channels.
+  void declare(WeightList& list, const std::string& name, int width, int group_count,
+               Shape shape = {1, 1, 1});
+  void run(Context& context, const Tensor& x, const Tensor& out, bool silu = true) const;
+};
+
+struct Resnet {
+  Norm norm1, norm2;
+  Layer conv1, conv2;
+  Layer shortcut;  // only where the width changes
+
+  void declare(WeightList& list, const std::string& name, int in, int out, int groups);
+  Buffer run(Context& context, Buffer x, Grid grid) const;
+};
+
+// One head of the full width. x += out(attention(norm(x)))
+struct Attention {
+  Norm norm;
+  Layer qkv, out;
+
+  void run(Context& context, const Tensor& x) const;
+  // Within separate square windows.
+  void run(Context& context, const Tensor& x, Grid grid, int side) const;
+};
+
+}  // namespace linocut::vae
