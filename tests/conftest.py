@@ -29,6 +29,14 @@ def folder_of(tmp_path_factory):
     return functools.cache(lambda name: random_models.save(random_models.RECIPES[name], tmp_path_factory.mktemp(name)))
 
 
+@pytest.fixture(scope="session")
+def family_model(tmp_path_factory):
+    """A small model of another family than Z-Image, by its name in reference_models.IMAGE_CASES."""
+    import reference_models
+
+    return functools.cache(lambda name: reference_models.save(name, tmp_path_factory.mktemp(name)))
+
+
 @pytest.fixture
 def model(folder_of, tmp_path):
     """A small model that the test may damage."""

@@ -5,6 +5,9 @@ import torch
 from programs import run
 from safetensors.torch import load_file, save_file
 
+MOST_ERROR = 1.5
+MOST_DB_LOST = 2
+
 
 def make_inputs(pipeline, text_rows, height, width):
     generator = torch.Generator().manual_seed(text_rows)
@@ -39,11 +42,12 @@ def reference_tokens(tokenizer, prompt):
     return tokenizer(text, max_length=512, truncation=True).input_ids
 
 
-def linocut_stages(folder, device, prompt, inputs, scratch, scheme="none"):
+def linocut_stages(folder, device, prompt, inputs, scratch, scheme="none", vae_dtype=None):
     save_file(inputs, scratch / "inputs.safetensors")
     outputs = scratch / "outputs.safetensors"
     outputs.unlink(missing_ok=True)
-    result = run("linocut_test_stages", folder, device, scheme, prompt, scratch / "inputs.safetensors", outputs)
+    arguments = [folder, device, scheme, prompt, scratch / "inputs.safetensors", outputs]
+    result = run("linocut_test_stages", *arguments, *([vae_dtype] if vae_dtype else []))
     assert result.returncode == 0, result.stderr
     return {name: values.clone() for name, values in load_file(outputs).items()}
 
