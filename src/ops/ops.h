@@ -107,13 +107,17 @@ struct HeadRotation {
   Rotary rotary;
 };
 
-// 8-bit attention, for plain heads of kHeadDim with adjacent or halved pairs throughout: INT8
-// queries with a scale for each token, mean-centred INT8 keys and FP8 values with one for each
-// group of tokens, and FP8 weights. Between its two operations, qkv is `packed`: its layout is the
-// back end's own, and it needs memory for a multiple of kPackedPadding rows.
+// 8-bit attention, for plain heads of kHeadDim that turn throughout: INT8 queries with a scale for
+// each token, mean-centred INT8 keys with one for each group of tokens, and FP8 values with one for
+// each head. A weight is the FP8 number whose code is its score in eighths of an octave, which is
+// within 3% of an exponential, and a row is divided by the sum of those same numbers.
+//
+// Between its two operations, qkv is `packed`: its layout is the back end's own, and it needs
+// memory for a multiple of kPackedPadding rows.
 constexpr int kPackedGroup = 16;
 constexpr int kPackedPadding = 192;
-constexpr int kPackedWeightLog2 = 7;  // where a row's largest weight is put
+constexpr int kCodesPerOctave = 8;
+constexpr int kLargestWeightCode = 112;  // where a row's largest score is put
 
 // out = [queries | keys | values] of x, and then the rows of `appended`
 struct QkvLinear {

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cmath>
@@ -133,13 +134,34 @@ Case packed_attention(int tokens, op::Heads heads, Data data, double sharpness, 
       }};
 }
 
+// Scores pass through integers, which must not turn a fault into a plausible number.
+void check_packed_attention_keeps_faults(Rig& rig) {
+  constexpr op::Heads kHeads{1, 1, 128};
+  constexpr int kTokens = 200;
+  for (int head = 0; head < 3; ++head) {
+    Matrix weight = rig.gaussian(kHeads.qkv_width(), 64);
+    weight(head * kHeads.dim + 5, 7) = NAN;
+    const op::Rotary still{rig.put(DType::kF32, {kTokens, 3}).tensor, rig.gains(64).tensor};
+    const Tensor packed =
+        rig.blank(DType::kBf16, 2 * op::kPackedPadding, weight.rows).slice_rows(0, kTokens);
+    const Tensor out = rig.blank(DType::kBf16, kTokens, kHeads.dim);
+    rig.run(op::QkvLinear{rig.put(DType::kBf16, rig.gaussian(kTokens, 64)).tensor,
+                          {rig.put(DType::kBf16, weight).tensor},
+                          {kHeads, rig.gains(128).tensor, rig.gains(128).tensor, 1e-6F, still},
+                          packed,
+                          true});
+    rig.run(op::Attention{packed, kHeads, false, out, true});
+    EXPECT_FALSE(std::isfinite(rig.get(out)(kTokens - 1, 5))) << "from head " << head;
+  }
+}
+
 // FP8 is off by up to 1/16, and by 2.65% in the mean square. Where values have no mean, nothing
 // averages out, so weights and values cost 3.7% together, and the worst row of a few thousand may
 // take twice that. INT8 scores add 1% for each unit of sharpness.
 std::vector<Case> packed_cases() {
   using enum Data;
   constexpr op::Heads kTwo{2, 2, 128};
-  std::vector<Case> cases;
+  std::vector<Case> cases{{"packed_attention_keeps_faults", check_packed_attention_keeps_faults}};
   for (const int tokens : {1, 15, 17, 95, 96, 97, 192, 193, 577, 673, 1250}) {
     cases.push_back(packed_attention(tokens, kTwo, kGaussian, 1, 0.08));
   }

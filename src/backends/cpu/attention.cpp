@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <span>
 #include <vector>
 
@@ -32,9 +33,15 @@ void round_in_runs(std::span<float> values, int64_t run, DType type) {
   }
 }
 
-LINOCUT_VECTORIZED void round_weights(float* weights, int64_t count) {
-  const float factor = (1 << op::kPackedWeightLog2) / largest_magnitude(weights, count);
-  for (int64_t i = 0; i < count; ++i) weights[i] = from_fp8(to_fp8(weights[i] * factor)) / factor;
+// softmax(), with weights that are FP8 codes.
+LINOCUT_VECTORIZED void coded_softmax(float* x, int64_t count, float scale) {
+  const float largest = *std::max_element(x, x + count);
+  const float to_code = scale * op::kCodesPerOctave * std::numbers::log2e_v<float>;
+  for (int64_t i = 0; i < count; ++i) {
+    const float code = (x[i] - largest) * to_code + op::kLargestWeightCode + 0.5F;
+    x[i] = std::isnan(code) ? code : from_fp8(code > 0 ? static_cast<uint8_t>(code) : 0);
+  }
+  scale_and_shift(x, count, 1 / sum(x, count), nullptr, nullptr);
 }
 
 void centre(std::vector<float>& keys, int64_t dim) {
@@ -69,13 +76,12 @@ void attend(const op::Attention& op, int head, int64_t first, int64_t count) {
   for (int64_t r = 0; r < count; ++r) {
     float* row = &scores[r * length];
     const int64_t visible = op.causal ? first + r + 1 : length;
-    softmax(row, visible, 1 / std::sqrt(static_cast<float>(dim)));
-    if (op.packed) round_weights(row, visible);
+    (op.packed ? coded_softmax : softmax)(row, visible, 1 / std::sqrt(static_cast<float>(dim)));
     std::fill(row + visible, row + length, 0.0F);
   }
   std::vector<float>& mixed = queries;
   widen_all(context.slice_cols((key_head + heads.keys) * dim, dim), keys_or_values);
-  if (op.packed) round_in_runs(keys_or_values, op::kPackedGroup * dim, DType::kFp8);
+  if (op.packed) round_in_runs(keys_or_values, length * dim, DType::kFp8);
   multiply({count, dim, length, false}, scores.data(), keys_or_values.data(), mixed.data());
   if (heads.gated) {
     std::vector<float>& gates = scores;

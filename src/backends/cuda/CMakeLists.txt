@@ -2,7 +2,8 @@ include(${PROJECT_SOURCE_DIR}/cmake/cutlass.cmake)
 
 add_library(linocut_cuda MODULE
   backend.cpp device.cpp transfers.cpp sm90/tensor_map.cpp gemm/plan.cpp
-  attention/attention.cu attention/cut.cpp gemm/gated.cu gemm/linear.cu gemm/linear_f32.cu gemm/qkv.cu gemm/qkv_packed.cu
+  attention/attention.cu attention/cut.cpp attention/packed.cu
+  gemm/gated.cu gemm/linear.cu gemm/linear_f32.cu gemm/qkv.cu gemm/qkv_packed.cu
   delta_rule.cu elementwise.cu expand.cu group_norm.cu mean_row.cu row_pass.cu softmax.cu)
 set_target_properties(linocut_cuda PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES 90a-real)
 target_include_directories(linocut_cuda SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})

@@ -12,18 +12,28 @@ namespace {
 
 constexpr int kVectors = 4;  // of eight elements, for each thread
 static_assert(kVectors * 8 * 1024 >= op::kMaxRowWidth, "a block must be able to hold a row");
-constexpr int kLeastThreads = 128;
 
-__device__ __forceinline__ int own_row() { return blockIdx.x * blockDim.y + threadIdx.y; }
-
-template <typename Combine>
-__device__ __forceinline__ float reduce_row(float value, Combine combine, float (&partials)[32]) {
-  if (blockDim.x > 32) return reduce_block(value, combine, 0.0F, partials);
-  for (int distance = blockDim.x / 2; distance > 0; distance /= 2) {
-    value = combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
+struct WholeBlock {
+  static constexpr int kMostThreads = 1024;
+  static __device__ int row() { return blockIdx.x; }
+  static __device__ int width(const Tensor& x) { return x.cols; }
+  static __device__ float reduce(float value, auto combine, float (&partials)[32]) {
+    return reduce_block(value, combine, 0.0F, partials);
   }
-  return value;
-}
+};
+
+struct PartOfWarp {
+  static constexpr int kMostThreads = 128;
+  static __device__ int row() { return blockIdx.x * blockDim.y + threadIdx.y; }
+  // Threads past the last row still take part in the shuffles.
+  static __device__ int width(const Tensor& x) { return row() < x.rows ? x.cols : 0; }
+  static __device__ float reduce(float value, auto combine, float (&/*partials*/)[32]) {
+    for (int distance = blockDim.x / 2; distance > 0; distance /= 2) {
+      value = combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
+    }
+    return value;
+  }
+};
 
 // Calls visit(slot, vector) for each of this thread's vectors that lies inside the row.
 // Eight neighbouring threads hold a run of 256 elements, the largest group that is rotated. From
@@ -80,6 +90,7 @@ __device__ __forceinline__ void rotate(Float8 (&x)[kVectors], int group) {
   for (int i = 0; i < 16; ++i) step_across(x[i / 8].at[i % 8], x[i / 8 + 2].at[i % 8], 4);
 }
 
+template <typename Team>
 __device__ __forceinline__ void add_branch(const op::RowPass& op, int width,
                                            const uint4 (&branch)[kVectors], Float8 (&x)[kVectors]) {
   __shared__ float partials[32];
@@ -88,22 +99,23 @@ __device__ __forceinline__ void add_branch(const op::RowPass& op, int width,
     for (const float value : Float8::from_bf16(branch[slot]).at) squares += value * value;
   });
   const float inverse_rms =
-      rsqrtf(reduce_row(squares, Sum(), partials) / width + op.branch.norm.eps);
+      rsqrtf(Team::reduce(squares, Sum(), partials) / width + op.branch.norm.eps);
   for_each_vector(width, [&](int slot, int vector) {
     const Float8 values = Float8::from_bf16(branch[slot]);
     const Float8 gain = Float8::load(op.branch.norm.gain.row<float>(0) + vector * 8);
     for (int i = 0; i < 8; ++i) x[slot].at[i] += values.at[i] * inverse_rms * gain.at[i];
-    op.x.row<uint4>(own_row())[vector] = x[slot].to_bf16();
+    op.x.row<uint4>(Team::row())[vector] = x[slot].to_bf16();
   });
 }
 
 // Returns the factor that is still to be applied.
+template <typename Team>
 __device__ __forceinline__ float normalize(const op::Norm& norm, int width, Float8 (&x)[kVectors]) {
   __shared__ float partials[2][32];
   if (norm.centred) {
     float total = 0;
     for_each_element(x, [&](float value) { total += value; });
-    const float mean = reduce_row(total, Sum(), partials[0]) / width;
+    const float mean = Team::reduce(total, Sum(), partials[0]) / width;
     for_each_vector(width, [&](int slot, int) {
       for (float& value : x[slot].at) value -= mean;
     });
@@ -111,7 +123,7 @@ __device__ __forceinline__ float normalize(const op::Norm& norm, int width, Floa
   float squares = 0;
   for_each_element(x, [&](float value) { squares += value * value; });
   multiply(x, norm.gain);
-  const float factor = rsqrtf(reduce_row(squares, Sum(), partials[1]) / width + norm.eps);
+  const float factor = rsqrtf(Team::reduce(squares, Sum(), partials[1]) / width + norm.eps);
   if (norm.bias.empty() && !norm.silu) return factor;
   for_each_vector(width, [&](int slot, int vector) {
     const Float8 bias =
@@ -122,71 +134,76 @@ __device__ __forceinline__ float normalize(const op::Norm& norm, int width, Floa
   return 1;
 }
 
+template <typename Team>
 __device__ __forceinline__ void store(Float8 (&x)[kVectors], float factor, int width,
                                       const Tensor& out) {
   __shared__ float partials[32];
   if (out.type == DType::kBf16) {
     for_each_vector(width, [&](int slot, int vector) {
-      out.row<uint4>(own_row())[vector] = x[slot].to_bf16(factor);
+      out.row<uint4>(Team::row())[vector] = x[slot].to_bf16(factor);
     });
     return;
   }
   float largest = 0;
   for_each_element(x, [&](float value) { largest = Max()(largest, fabsf(value)); });
-  largest = reduce_row(largest, Max(), partials) * factor;
+  largest = Team::reduce(largest, Max(), partials) * factor;
   const bool fp8 = out.type == DType::kFp8;
   const float scale = fp8 ? scale_for(largest, kFp8Max) : scale_for(largest, kInt8Max);
-  if (threadIdx.x == 0 && width > 0) out.scales[own_row()] = scale;
+  if (threadIdx.x == 0 && width > 0) out.scales[Team::row()] = scale;
   const float to_code = factor / scale;
   for_each_vector(width, [&](int slot, int vector) {
-    out.row<uint2>(own_row())[vector] = fp8 ? x[slot].to_fp8(to_code) : x[slot].to_int8(to_code);
+    out.row<uint2>(Team::row())[vector] = fp8 ? x[slot].to_fp8(to_code) : x[slot].to_int8(to_code);
   });
 }
 
-template <bool kBranch, bool kNorm, bool kRotate>
-__global__ __launch_bounds__(1024) void row_pass_kernel(const __grid_constant__ op::RowPass op) {
+template <typename Team, bool kBranch, bool kNorm, bool kRotate>
+__global__ __launch_bounds__(Team::kMostThreads) void row_pass_kernel(
+    const __grid_constant__ op::RowPass op) {
   follow_previous_kernel();
-  // Threads past the last row still take part in the shuffles.
-  const int width = own_row() < op.x.rows ? op.x.cols : 0;
+  const int width = Team::width(op.x);
   // All loads are issued before the first use of any.
   uint4 packed[kVectors] = {};
   uint4 branch[kVectors] = {};
   for_each_vector(width, [&](int slot, int vector) {
-    packed[slot] = op.x.row<uint4>(own_row())[vector];
-    if constexpr (kBranch) branch[slot] = op.branch.values.row<uint4>(own_row())[vector];
+    packed[slot] = op.x.row<uint4>(Team::row())[vector];
+    if constexpr (kBranch) branch[slot] = op.branch.values.row<uint4>(Team::row())[vector];
   });
   Float8 x[kVectors];
 #pragma unroll
   for (int slot = 0; slot < kVectors; ++slot) x[slot] = Float8::from_bf16(packed[slot]);
 
-  if constexpr (kBranch) add_branch(op, width, branch, x);
+  if constexpr (kBranch) add_branch<Team>(op, width, branch, x);
   if (op.out.empty()) return;
-  float factor = kNorm ? normalize(op.norm, width, x) : 1.0F;
+  float factor = kNorm ? normalize<Team>(op.norm, width, x) : 1.0F;
   if (!op.form.smoothing.empty()) multiply(x, op.form.smoothing);
   if constexpr (kRotate) {
     rotate(x, op.form.rotation);
     factor *= rsqrtf(op.form.rotation);
   }
-  store(x, factor, width, op.out);
+  store<Team>(x, factor, width, op.out);
 }
 
-template <bool kBranch, bool kNorm>
+// Settles the kernel's flags one after another.
+template <typename Team, bool... kFlags>
 auto kernel_for(const op::RowPass& op) {
-  return op.form.rotation > 1 ? row_pass_kernel<kBranch, kNorm, true>
-                              : row_pass_kernel<kBranch, kNorm, false>;
+  if constexpr (sizeof...(kFlags) == 3) {
+    return row_pass_kernel<Team, kFlags...>;
+  } else {
+    const bool flags[] = {!op.branch.values.empty(), !op.norm.gain.empty(), op.form.rotation > 1};
+    return flags[sizeof...(kFlags)] ? kernel_for<Team, kFlags..., true>(op)
+                                    : kernel_for<Team, kFlags..., false>(op);
+  }
 }
 
 }  // namespace
 
 void run(const Device& device, const op::RowPass& op) {
-  const bool norm = !op.norm.gain.empty();
-  const auto kernel = op.branch.values.empty()
-                          ? (norm ? kernel_for<false, true>(op) : kernel_for<false, false>(op))
-                          : (norm ? kernel_for<true, true>(op) : kernel_for<true, false>(op));
-  const unsigned runs = ceil_div(op.x.cols, 256);
-  const unsigned lanes = runs <= 4 ? 8 * std::bit_ceil(runs) : round_up(8 * runs, 32);
-  const dim3 threads(lanes, lanes <= 32 ? kLeastThreads / lanes : 1);
-  launch(device, kernel, {ceil_div(op.x.rows, threads.y), threads}, op);
+  const unsigned lanes = 8 * ceil_div(op.x.cols, 256);
+  if (lanes > 32) {
+    return launch(device, kernel_for<WholeBlock>(op), {op.x.rows, round_up(lanes, 32)}, op);
+  }
+  const dim3 threads(std::bit_ceil(lanes), PartOfWarp::kMostThreads / std::bit_ceil(lanes));
+  launch(device, kernel_for<PartOfWarp>(op), {ceil_div(op.x.rows, threads.y), threads}, op);
 }
 
 }  // namespace linocut::cuda

@@ -35,6 +35,16 @@ __device__ __forceinline__ uint32_t pack_bytes(uint32_t a, uint32_t b, uint32_t 
   return __byte_perm(__byte_perm(a, b, 0x40), __byte_perm(c, d, 0x40), 0x5410);
 }
 
+// Each signed integer, clamped to a byte from 0 to 255.
+__device__ __forceinline__ uint32_t pack_saturated(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+  uint32_t packed;
+  asm("{ .reg .b32 high; cvt.pack.sat.u8.s32.b32 high, %4, %3, 0;"
+      "cvt.pack.sat.u8.s32.b32 %0, %2, %1, high; }"
+      : "=r"(packed)
+      : "r"(a), "r"(b), "r"(c), "r"(d));
+  return packed;
+}
+
 struct alignas(16) Float8 {
   float at[8];
 

@@ -113,7 +113,8 @@ class Bf16Math {
     if (moved_) scale_rows(mixed_, correction_[0], correction_[1]);
   }
 
-  __device__ __forceinline__ Fragment<kDim>& result(int /*steps*/) {
+  __device__ __forceinline__ Fragment<kDim>& result(const Plan<Bf16Math>& /*plan*/,
+                                                    const Task& /*task*/) {
     mixed_.fence();
     scale_rows(mixed_, 1 / reduce_lanes<4>(total_[0], Sum()),
                1 / reduce_lanes<4>(total_[1], Sum()));

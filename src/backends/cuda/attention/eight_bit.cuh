@@ -5,21 +5,25 @@
 
 namespace linocut::cuda::attention {
 
-// Scores in INT8 and mixing in FP8, after SageAttention2 (Zhang et al., 2024). Each group of
-// values has its own scale, which joins its weights through their exponent.
+// Scores in INT8 and mixing in FP8, after SageAttention2 (Zhang et al., 2024). Whatever the threads
+// do adds to the tensor cores' time, so the softmax has no exponential, conversion or sum:
+// - An FP8 code is nearly a logarithm (Schraudolph, 1999), so a score only has to be scaled.
+// - A subnormal float's bits are an integer, so one multiply-add takes a product to its code.
+// - The second product sums the weights.
 class EightBitMath {
  public:
   static constexpr int kKeys = PackedBlock::kTokens;
   static constexpr int kParts = 1;
   static constexpr int kSlots = 4;
-  using Keys = PackedBlock;
-  using Values = PackedBlock;
   struct Queries {
-    uint4 rows[kMmaRows / 8][8][8];
+    uint4 codes[kMmaRows / 8][8][8];
   };
+  using Keys = PackedBlock::Rows;
+  using Values = PackedBlock::Columns;
   // What each thread has mixed before the latest few tiles.
   struct Scratch {
     float4 sums[kDim / 8][kGroupThreads];
+    float2 totals[kGroupThreads];
     float2 offsets[kGroupThreads];
   };
 
@@ -29,12 +33,11 @@ class EightBitMath {
     // In two halves, since they may lie in two blocks.
     __device__ void load_queries(Queries& to, int head, int first, uint64_t* barrier) const {
       for (int row = 0; row < kMmaRows; row += kMmaRows / 2) {
-        copy_bytes(heads.at(head, first + row).rows[(first + row) % kKeys / 8], to.rows[row / 8],
-                   sizeof to / 2, barrier);
+        copy_bytes(heads.at(head, first + row).rows.codes[(first + row) % kKeys / 8],
+                   to.codes[row / 8], sizeof to / 2, barrier);
       }
     }
-    __device__ void load(PackedBlock& to, int head, int /*part*/, int step,
-                         uint64_t* barrier) const {
+    __device__ void load(auto& to, int head, int /*part*/, int step, uint64_t* barrier) const {
       copy_bytes(&heads.at(head, step * kKeys), &to, sizeof to, barrier);
     }
   };
@@ -42,17 +45,17 @@ class EightBitMath {
   __device__ EightBitMath(const Plan<EightBitMath>& plan, int head, int first_query,
                           Scratch& scratch)
       : scratch_(scratch) {
+#pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int query = first_query + mixed_.row(half);
-      query_scale_[half] =
-          plan.source.heads.at(head, query).query_scales[query % kKeys] * plan.scale;
+      query_scale_[half] = plan.source.heads.at(head, query).rows.scales[query % kKeys] *
+                           (plan.scale * op::kCodesPerOctave);
     }
   }
 
   __device__ __forceinline__ void start_scores(const Queries& own_queries, const Keys& tile) {
-    const auto operand = [](const void* rows) { return Operand::unswizzled(rows, 128, 1024); };
-    const Operand queries = operand(own_queries.rows);
-    const Operand keys = operand(tile.rows);
+    const Operand queries = Operand::unswizzled(own_queries.codes, 128, 1024);
+    const Operand keys = Operand::unswizzled(tile.codes, 128, 1024);
 #pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) products_.values[i] = __float_as_uint(kBias);
     products_.fence();
@@ -69,53 +72,41 @@ class EightBitMath {
     products_.fence();
 #pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) {
-      const PackedBlock::GroupScales& group = keys.groups[i / 8];
       const int half = i / 2 % 2;
-      const float factor = query_scale_[half] * group.key;
-      const float shift = fmaf(-kBias, factor, group.value_log2 - offset_[half]);
-      scores_.values[i] = fmaf(__uint_as_float(products_.values[i]), factor, shift);
+      // Rounded to a multiple of 2^-22, so that the bias comes to a whole number of codes.
+      const float factor = fmaf(query_scale_[half], keys.scales[i / 8], 2) - 2;
+      codes_.values[i] =
+          fmaf(__uint_as_float(products_.values[i]), factor, fmaf(-kBias, factor, offset_[half]));
     }
-    mask.apply(scores_, step);
-    // Positive floats keep their order as integers, of which one instruction compares three.
-    int largest[4] = {};
-#pragma unroll
-    for (int i = 0; i < kKeys / 4; ++i) {
-      largest[i % 4] = __vimax3_s32(largest[i % 4], __float_as_int(scores_.values[2 * i]),
-                                    __float_as_int(scores_.values[2 * i + 1]));
-    }
-    const int top = max(__vimax3_s32(largest[0], largest[1], largest[2]), largest[3]);
-    moved_ = kFirst || __any_sync(kWholeWarp, top > __float_as_int(kCeiling));
-    if (moved_) move_offset<kFirst>();
-#pragma unroll
-    for (float& score : scores_.values) score = exp2_approx(score);
-#pragma unroll
-    for (int i = 0; i < 2 * PackedBlock::kGroups; ++i) {
-      const auto weight = [&](int j) { return scores_.at(i % 2, i / 2 * 2 + j / 2, j % 2); };
-      total_[i % 2] +=
-          (weight(0) + weight(1) + (weight(2) + weight(3))) * keys.groups[i / 2].value_inverse;
-    }
-    scores_.fence();
+    mask.apply(codes_, step);
+    const float largest[2] = {kFirst ? largest_in_row(codes_, 0) : largest_if_positive(0),
+                              kFirst ? largest_in_row(codes_, 1) : largest_if_positive(1)};
+    moved_ = kFirst || __any_sync(kWholeWarp, fmaxf(largest[0], largest[1]) > kLargestFiniteCode);
+    if (moved_) move_offsets<kFirst>(largest);
+    codes_.fence();
   }
 
+  // Saturation turns a code below zero into a weight of zero.
   __device__ __forceinline__ void pack_weights() {
 #pragma unroll
     for (int i = 0; i < 2 * PackedBlock::kGroups; ++i) {
-      const auto weight = [&](int pair, int side) {
-        return scores_.at(i % 2, i / 2 * 2 + pair, side);
+      const auto code = [&](int pair, int side) {
+        return __float_as_uint(codes_.at(i % 2, i / 2 * 2 + pair, side));
       };
-      weights_[i] = pack_fp8(weight(0, 0), weight(1, 0), weight(0, 1), weight(1, 1));
-      cute::warpgroup_fence_operand(weights_[i]);
+      weights_[i] = pack_saturated(code(0, 0), code(1, 0), code(0, 1), code(1, 1));
     }
   }
 
   __device__ __forceinline__ void start_mixing(const Values& tile, int step) {
-    const Operand values = Operand::unswizzled(tile.columns, sizeof tile.columns[0], 128);
+    const Operand values = Operand::unswizzled(tile.codes, sizeof tile.codes[0], 128);
     mixed_.fence();
+#pragma unroll
     for (uint32_t& four : weights_) cute::warpgroup_fence_operand(four);
     cute::warpgroup_arrive();
 #pragma unroll
     for (int key = 0; key < kKeys; key += kMmaDepthBytes) {
-      mma_from_registers<Fp8, gmma::Major::K>(mixed_, &weights_[key / 8], values.at(key * kDim),
+      mma_from_registers<Fp8, gmma::Major::K>(mixed_, &weights_[key / 8],
+                                              values.at(key * PackedBlock::kValueChannels),
                                               key > 0 || step % kTilesPerSum != 0);
     }
     cute::warpgroup_commit_batch();
@@ -126,70 +117,91 @@ class EightBitMath {
     if (moved_) scale_rows(mixed_, correction_[0], correction_[1]);
     if (step % kTilesPerSum != 0) return;
     if (step > kTilesPerSum) add_earlier_sums();
+    const int thread = threadIdx.x % kGroupThreads;
 #pragma unroll
     for (int i = 0; i < kDim / 8; ++i) {
       const float* sums = &mixed_.values[4 * i];
-      scratch_.sums[i][threadIdx.x % kGroupThreads] = {sums[0], sums[1], sums[2], sums[3]};
+      scratch_.sums[i][thread] = {sums[0], sums[1], sums[2], sums[3]};
     }
-    scratch_.offsets[threadIdx.x % kGroupThreads] = {offset_[0], offset_[1]};
+    scratch_.totals[thread] = {total(0), total(1)};
+    scratch_.offsets[thread] = {offset_[0], offset_[1]};
   }
 
-  __device__ __forceinline__ Fragment<kDim>& result(int steps) {
+  __device__ __forceinline__ auto& result(const Plan<EightBitMath>& plan, const Task& task) {
+    const op::Heads& heads = plan.op.heads;
+    const float scale = plan.source.heads.at(heads.key_slot(task.head) + heads.keys, 0).head_scale;
     mixed_.fence();
-    if (steps > kTilesPerSum) add_earlier_sums();
-    scale_rows(mixed_, 1 / reduce_lanes<4>(total_[0], Sum()),
-               1 / reduce_lanes<4>(total_[1], Sum()));
+    if (task.steps > kTilesPerSum) add_earlier_sums();
+    scale_rows(mixed_, scale / total(0), scale / total(1));
     return mixed_;
   }
 
  private:
-  // A row's largest weight is put at 2^kTarget, and may then grow until FP8 would saturate.
-  static constexpr float kTarget = op::kPackedWeightLog2;
-  static constexpr float kCeiling = 8.8F;
-  // Integer sums that start from this float's bits are floats when they end, with no conversion.
-  static constexpr float kBias = 0x1.8p23F;
-  // FP8 tensor cores cut each term to 13 bits of the running sum. Over thousands of keys that lean
-  // the same way, that would lose a tenth of the result, so the sum is set aside now and then.
+  static constexpr float kCode = 0x1p-149F;
+  // A row's largest weight may grow from its place up to this, before its offset has to move.
+  static constexpr float kLargestFiniteCode = 126 * kCode;
+  // Products start from here, so that none is negative.
+  static constexpr float kBias = 0x1p22F * kCode;
+  // FP8 tensor cores cut each term to 13 bits of the running sum. Over thousands of keys, that
+  // would lose a tenth of the weights' total, so the sums are set aside now and then.
   static constexpr int kTilesPerSum = 6;
 
+  static __device__ float factor_of(float codes) {
+    return exp2_approx(codes * 0x1p100F * (0x1p49F / op::kCodesPerOctave));
+  }
+
+  __device__ float& total(int half) { return mixed_.at(half, kDim / 8, 0); }
+
+  // Positive floats keep their order as integers, of which one instruction compares three.
+  __device__ __forceinline__ float largest_if_positive(int half) {
+    const auto bits = [&](int pair, int side) {
+      return __float_as_int(codes_.at(half, pair, side));
+    };
+    int largest = max(bits(0, 0), bits(0, 1));
+#pragma unroll
+    for (int pair = 1; pair < kKeys / 8; ++pair)
+      largest = __vimax3_s32(largest, bits(pair, 0), bits(pair, 1));
+    return __int_as_float(largest);
+  }
+
   template <bool kFirst>
-  __device__ __forceinline__ void move_offset() {
+  __device__ __forceinline__ void move_offsets(const float (&largest)[2]) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      float shift = reduce_lanes<4>(largest_in_row(scores_, half), Max()) - kTarget;
+      float shift = op::kLargestWeightCode * kCode - reduce_lanes<4>(largest[half], Max());
       if constexpr (!kFirst) {
-        shift = fmaxf(shift, 0);
-        correction_[half] = exp2_approx(-shift);
-        total_[half] *= correction_[half];
+        shift = fminf(shift, 0);
+        correction_[half] = factor_of(shift);
       }
       offset_[half] += shift;
 #pragma unroll
-      for (int i = 0; i < kKeys / 4; ++i) scores_.at(half, i / 2, i % 2) -= shift;
+      for (int i = 0; i < kKeys / 4; ++i) codes_.at(half, i / 2, i % 2) += shift;
     }
   }
 
   __device__ __forceinline__ void add_earlier_sums() {
-    const float2 offsets = scratch_.offsets[threadIdx.x % kGroupThreads];
-    const float upper = exp2_approx(offsets.x - offset_[0]);
-    const float lower = exp2_approx(offsets.y - offset_[1]);
+    const int thread = threadIdx.x % kGroupThreads;
+    const float upper = factor_of(offset_[0] - scratch_.offsets[thread].x);
+    const float lower = factor_of(offset_[1] - scratch_.offsets[thread].y);
 #pragma unroll
     for (int i = 0; i < kDim / 8; ++i) {
-      const float4 earlier = scratch_.sums[i][threadIdx.x % kGroupThreads];
+      const float4 earlier = scratch_.sums[i][thread];
       mixed_.at(0, i, 0) += earlier.x * upper;
       mixed_.at(0, i, 1) += earlier.y * upper;
       mixed_.at(1, i, 0) += earlier.z * lower;
       mixed_.at(1, i, 1) += earlier.w * lower;
     }
+    total(0) += scratch_.totals[thread].x * upper;
+    total(1) += scratch_.totals[thread].y * lower;
   }
 
   Fragment<kKeys, uint32_t> products_;
-  Fragment<kKeys> scores_;
+  Fragment<kKeys> codes_;
   uint32_t weights_[kKeys / 8];
-  Fragment<kDim> mixed_ = {};
+  Fragment<PackedBlock::kValueChannels> mixed_;
   Scratch& scratch_;
-  float query_scale_[2];
+  float query_scale_[2];  // to codes
   float offset_[2] = {};
-  float total_[2] = {};
   float correction_[2] = {};
   bool moved_ = false;
 };

@@ -130,8 +130,8 @@ __device__ __forceinline__ void load_tiles(const Plan<Math>& plan, Storage<Math>
   });
 }
 
-__device__ __forceinline__ void apply_gates(Fragment<kDim>& mixed, const op::Attention& op,
-                                            const Task& task, int half, int query) {
+__device__ __forceinline__ void apply_gates(auto& mixed, const op::Attention& op, const Task& task,
+                                            int half, int query) {
   const int dim = op.heads.dim;
   const uint32_t* gates = op.qkv.row<uint32_t>(min(query, static_cast<int>(op.out.rows) - 1)) +
                           (op.heads.query_slot(task.head) + 1) * dim / 2;
@@ -145,8 +145,8 @@ __device__ __forceinline__ void apply_gates(Fragment<kDim>& mixed, const op::Att
 
 // Only the kernel for wide heads has the code for gates.
 template <typename Math>
-__device__ __forceinline__ void store(Fragment<kDim>& mixed, const op::Attention& op,
-                                      const Task& task, int first_query) {
+__device__ __forceinline__ void store(auto& mixed, const op::Attention& op, const Task& task,
+                                      int first_query) {
   const int skipped = task.part * kDim;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -206,7 +206,7 @@ __device__ __forceinline__ void attend(const Plan<Math>& plan, Storage<Math>& st
   math.start_mixing(storage.at(position).earlier_values, task.steps - 1);
   cute::warpgroup_wait<0>();
   ring.release_all(position++);
-  store<Math>(math.result(task.steps), plan.op, task, mask.first_query);
+  store<Math>(math.result(plan, task), plan.op, task, mask.first_query);
 }
 
 template <typename Math>

@@ -72,11 +72,13 @@ struct Sums {
 #pragma unroll
     for (int first = 0; first < kPairs; first += 4) {
       const int col = tile.col + (first + threadIdx.x % 4) * 8;
-      const bool inside = from >= 0 && col < schedule.outputs;
+      const bool inside = from >= 0 && col < min(schedule.outputs, tile.col + kCols);
       const uint4 packed = inside ? tensor.row<uint4>(from)[col / 8] : uint4{};
       const Float8 values = Float8::from_bf16(transpose_quad(packed));
 #pragma unroll
-      for (int i = 0; i < 8; ++i) at(row, first + i / 2, i % 2) += values.at[i];
+      for (int i = 0; i < 8; ++i) {
+        if (first + i / 2 < kPairs) at(row, first + i / 2, i % 2) += values.at[i];
+      }
     }
   }
 

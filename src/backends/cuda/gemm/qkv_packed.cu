@@ -27,6 +27,11 @@ __device__ __forceinline__ float group_scale(const Head& sums, float largest_cod
                    largest_code);
 }
 
+// Twice such a power, strictly, since the exponent's bias is odd.
+__device__ __forceinline__ float round_up_to_power_of_16(float x) {
+  return isfinite(x) ? __uint_as_float((__float_as_uint(x) + 0x01FFFFFF) & 0x7E000000) : x;
+}
+
 __device__ __forceinline__ void store_int8(const Head& sums, int row, float scale,
                                            PackedBlock& block, int token) {
   const float inverse = __frcp_rn(scale);
@@ -36,7 +41,7 @@ __device__ __forceinline__ void store_int8(const Head& sums, int row, float scal
   };
 #pragma unroll
   for (int part = 0; part < 2; ++part) {
-    block.rows[token / 8][part * 4 + threadIdx.x % 4][token % 8] = {
+    block.rows.codes[token / 8][part * 4 + threadIdx.x % 4][token % 8] = {
         four(8 * part), four(8 * part + 2), four(8 * part + 4), four(8 * part + 6)};
   }
 }
@@ -61,7 +66,7 @@ struct PackingEpilogue {
 #pragma unroll
     for (int row = 0; row < Head::kRows; ++row) {
       const float scale = scale_for(reduce_lanes<4>(largest_magnitude(sums, row), Max()), kInt8Max);
-      block.query_scales[token + 8 * row] = scale;
+      block.rows.scales[token + 8 * row] = scale;
       store_int8(sums, row, scale, block, token + 8 * row);
     }
   }
@@ -79,19 +84,19 @@ struct PackingEpilogue {
       }
     }
     const float scale = group_scale(sums, kInt8Max);
-    block.groups[token / op::kPackedGroup].key = scale;
+    block.rows.scales[token / op::kPackedGroup] = scale;
     store_int8(sums, 0, scale, block, token);
     store_int8(sums, 1, scale, block, token + 8);
   }
 
-  __device__ void pack_values(const Head& sums, PackedBlock& block, PackedBlock& keys,
-                              int token) const {
+  __device__ void pack_values(const Head& sums, PackedBlock& block, int token) const {
+    constexpr uint32_t kFourOnes = 0x38383838;
     const int group = token / op::kPackedGroup;
-    const float scale = group_scale(sums, kFp8Max);
+    const float scale = round_up_to_power_of_16(group_scale(sums, kFp8Max));
     const float inverse = __frcp_rn(scale);
-    keys.groups[group].value_log2 = __log2f(scale);
-    keys.groups[group].value_inverse = inverse;
-    auto* words = reinterpret_cast<uint32_t*>(block.columns[group]) + threadIdx.x % 32;
+    block.group_scales[group] = scale;
+    auto* words = reinterpret_cast<uint32_t*>(block.columns.codes[group]) + threadIdx.x % 32;
+    words[32 * Head::kPairs] = kFourOnes;
 #pragma unroll
     for (int pair = 0; pair < Head::kPairs; ++pair)
       words[32 * pair] = transposed_fp8(sums, pair, inverse);
@@ -123,7 +128,7 @@ struct PackingEpilogue {
     } else if (head < heads.queries + heads.keys) {
       pack_keys(sums, key_centre + (head - heads.queries) * kHeadDim, block, within);
     } else {
-      pack_values(sums, block, packed.at(head - heads.keys, token), within);
+      pack_values(sums, block, within);
     }
   }
 };
@@ -157,6 +162,7 @@ void run_packing(const Device& device, const op::QkvLinear& op) {
   // Tiles of exactly the padding's height write every token that attention will read.
   run<Shape<op::kPackedPadding, kHeadDim>>(device, matrix_problem(op.x, op.layer.weight, op.out),
                                            epilogue);
+  unify_value_scales(device, epilogue.packed, op.rotation.heads);
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ struct Fragment {
   // Keeps the compiler from moving work on these registers across an asynchronous product.
   __device__ void fence() {
 #pragma unroll
-    for (Value& value : values) cute::warpgroup_fence_operand(value);
+    for (int i = 0; i < kCols / 2; ++i) cute::warpgroup_fence_operand(values[i]);
   }
 
   __device__ Fragment<kCols> as_floats() const {
@@ -137,11 +137,12 @@ __device__ __forceinline__ uint4 transpose_quad(uint4 pairs) {
 template <int kWidth, int kCols>
 __device__ __forceinline__ void store_bf16(Fragment<kCols>& fragment, int half, uint16_t* to,
                                            int limit) {
-  static_assert(kWidth % 32 == 0, "a quad stores 32 columns at a time");
+  if constexpr (kWidth % 32 != 0) limit = min(limit, kWidth);  // a quad stores 32 at a time
 #pragma unroll
   for (int first = 0; first < kWidth / 8; first += 4) {
     const auto pair = [&](int i) {
-      return pack_bf16(fragment.at(half, first + i, 0), fragment.at(half, first + i, 1));
+      const int at = min(first + i, kWidth / 8 - 1);
+      return pack_bf16(fragment.at(half, at, 0), fragment.at(half, at, 1));
     };
     const uint4 packed = transpose_quad({pair(0), pair(1), pair(2), pair(3)});
     const int col = (first + threadIdx.x % 4) * 8;
