@@ -92,7 +92,7 @@ def test_shards_that_disagree_with_their_index(folder_of, tmp_path):
         ("text_encoder/config.json", "model_type", "llama"),
         ("text_encoder/config.json", "rope_scaling", {"rope_type": "yarn"}),
         ("text_encoder/config.json", "hidden_size", 80),
-        ("text_encoder/config.json", "head_dim", 256),
+        ("text_encoder/config.json", "head_dim", 264),
         ("vae/config.json", "act_fn", "relu"),
         ("vae/config.json", "latent_channels", 16),
         ("vae/config.json", "scaling_factor", 0),

@@ -1,7 +1,8 @@
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
 add_library(linocut_checkpoint STATIC
-  binding.cpp checkpoint.cpp checkpoint_writer.cpp checksums.cpp config.cpp loader.cpp location.cpp
+  binding.cpp checkpoint.cpp checkpoint_writer.cpp checksums.cpp config.cpp encoded.cpp
+  loader.cpp location.cpp
   model_files.cpp receipt.cpp safetensors.cpp stored.cpp streaming.cpp synthetic.cpp weight_list.cpp)
 target_compile_definitions(linocut_checkpoint PRIVATE LINOCUT_DEMO_DIR="${LINOCUT_DEMO_DIR}")
 target_link_libraries(linocut_checkpoint

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/fail.h"
 
@@ -132,16 +131,6 @@ BoundLayer bind_layer(const std::string& component, const Weight& weight, const 
   return bound;
 }
 
-StoredTensor in_memory(const std::vector<float>& values) {
-  return {"the recipe",
-          "F32",
-          DType::kF32,
-          {std::ssize(values)},
-          [values](int64_t offset, std::span<std::byte> to) {
-            std::memcpy(to.data(), &values[offset / sizeof(float)], to.size());
-          }};
-}
-
 }  // namespace
 
 std::vector<Binding> BoundComponent::all() const {
@@ -199,7 +188,9 @@ BoundLayer with_recipe(BoundLayer dense, const LayerRecipe& recipe, Layer& targe
     part.column_factors = inverse;
     part.rotation = form_of(recipe.scheme, target.weight.cols).rotation;
   }
-  shape_layer(bound, inverse ? std::optional(in_memory(recipe.smoothing)) : std::nullopt);
+  shape_layer(bound, inverse ? std::optional(
+                                   in_memory("the recipe", {target.weight.cols}, recipe.smoothing))
+                             : std::nullopt);
   return bound;
 }
 

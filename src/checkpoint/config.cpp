@@ -28,7 +28,9 @@ bool Config::has(const std::string& key) const { return !at(key).is_null(); }
 
 Config Config::child(const std::string& key) const {
   if (has(key) && !at(key).is_object()) refuse(key, "an object");
-  return {has(key) ? at(key).dump() : "{}", origin_};
+  Config child(has(key) ? at(key).dump() : "{}", origin_);
+  child.path_ = path_ + key + ".";
+  return child;
 }
 
 int Config::integer(const std::string& key, int least, int most,
@@ -101,7 +103,7 @@ void Config::require_each(const std::string& key, std::string_view supported) co
 
 void Config::refuse(const std::string& key, std::string_view expected) const {
   fail("{}: \"{}\" is {:.200}, and linocut supports {}. Use a supported model's own config.",
-       origin_, key, has(key) ? at(key).dump() : "not set", expected);
+       origin_, path_ + key, has(key) ? at(key).dump() : "not set", expected);
 }
 
 }  // namespace linocut

@@ -43,6 +43,7 @@ class Config {
 
   std::shared_ptr<const nlohmann::json> values_;
   std::string origin_;
+  std::string path_;  // of this object in its file, for messages
 };
 
 }  // namespace linocut

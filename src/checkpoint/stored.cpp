@@ -1,6 +1,8 @@
 #include "checkpoint/stored.h"
 
+#include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "core/convert.h"
 
@@ -10,25 +12,52 @@ int64_t element_count(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }
 
+void read_scales(const StoredTensor& scales, int64_t first, std::span<float> to) {
+  if (scales.elements() > 1) return scales.read_floats(first, to);
+  scales.read_floats(0, to.first(1));
+  std::fill(to.begin(), to.end(), to[0]);
+}
+
 DType container_type(DType type) { return type == DType::kFp4 ? DType::kU8 : type; }
 
 Shape container_shape(DType type, const Shape& shape) {
   return type == DType::kFp4 ? Shape{shape[0], packed_bytes(type, shape[1])} : shape;
 }
 
+StoredTensor in_memory(std::string origin, Shape shape, std::vector<float> values) {
+  const auto kept = std::make_shared<const std::vector<float>>(std::move(values));
+  return {std::move(origin), "F32", DType::kF32, std::move(shape),
+          [kept](int64_t offset, std::span<std::byte> to) {
+            std::ranges::copy(std::as_bytes(std::span(*kept)).subspan(offset, to.size()),
+                              to.begin());
+          }};
+}
+
 StoredTensor StoredTensor::for_random_access() const {
-  return {origin, type_name, type, shape, unchecked_read ? unchecked_read : read};
+  StoredTensor unchecked = *this;
+  if (unchecked_read) unchecked.read = std::exchange(unchecked.unchecked_read, nullptr);
+  return unchecked;
 }
 
 int64_t StoredTensor::elements() const { return element_count(shape); }
 
 void StoredTensor::read_floats(int64_t first, std::span<float> to) const {
-  const int width = size_of(type.value());
-  if (type == DType::kF32) return read(first * width, std::as_writable_bytes(to));
-  thread_local std::vector<std::byte> raw;
-  raw.resize(to.size() * width);
-  read(first * width, raw);
-  widen(type.value(), raw.data(), to.size(), to.data());
+  if (type == DType::kF32) return read(first * sizeof(float), std::as_writable_bytes(to));
+  thread_local std::vector<std::byte> spare;
+  // Taken out while in use, since a dialect's read may come here again.
+  std::vector<std::byte> raw = std::move(spare);
+  raw.resize(packed_bytes(type.value(), to.size()));
+  read(packed_bytes(*type, first), raw);
+  const size_t run = has_blocks(*type) ? shape.back() : to.size();
+  for (size_t at = 0; at < to.size(); at += run)
+    widen(*type, &raw[packed_bytes(*type, at)], run, &to[at]);
+  spare = std::move(raw);
+}
+
+std::vector<float> StoredTensor::read_all() const {
+  std::vector<float> values(elements());
+  read_floats(0, values);
+  return values;
 }
 
 }  // namespace linocut

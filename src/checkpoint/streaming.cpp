@@ -36,12 +36,6 @@ void copy_rows(const Piece& piece, const Tensor& to) {
   }
 }
 
-void read_scales(const StoredTensor& scales, int64_t first, std::span<float> to) {
-  if (scales.elements() > 1) return scales.read_floats(first, to);
-  scales.read_floats(0, to.first(1));
-  std::fill(to.begin(), to.end(), to[0]);
-}
-
 }  // namespace
 
 std::vector<Piece> cut_into_pieces(std::span<const Binding> bindings) {

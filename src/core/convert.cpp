@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/elements.h"
+#include "core/blocks.h"
 
 namespace linocut {
 namespace {
@@ -103,9 +103,27 @@ LINOCUT_VECTORIZED void widen(DType type, const void* from, int64_t count, float
     case DType::kInt8:
       std::copy_n(static_cast<const int8_t*>(from), count, to);
       return;
-    default:
+    case DType::kE5m2:
+      for (int64_t i = 0; i < count; ++i) to[i] = from_e5m2(bytes[i]);
+      return;
+    case DType::kU8:
       std::copy_n(bytes, count, to);
+      return;
+    default:
+      blocks::with_type(type, [&]<DType kType>() {
+        for (int col = 0; col < count; col += 8)
+          blocks::read_eight<kType>(bytes, count, col, to + col);
+      });
   }
+}
+
+LINOCUT_VECTORIZED void store_fp8_row_exactly(const float* __restrict from, const Tensor& to,
+                                              int64_t row) {
+  const float least = scale_for(largest_of(from, to.cols), kFp8Max);
+  const float scale = to.scales[row] = std::exp2(std::ceil(std::log2(least) - 1e-3F));
+  const float inverse = 1 / scale;
+  auto* codes = to.row<uint8_t>(row);
+  for (int64_t i = 0, cols = to.cols; i < cols; ++i) codes[i] = to_fp8(from[i] * inverse);
 }
 
 void store_row(const float* from, const Tensor& to, int64_t row) {

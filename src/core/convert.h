@@ -7,7 +7,7 @@
 // Whole rows of host memory, to and from FP32.
 namespace linocut {
 
-// Codes come out unscaled. Not for FP4.
+// Codes come out without their row's scale. A type with blocks takes one whole row.
 void widen(DType type, const void* from, int64_t count, float* to);
 
 // NaN if any value is.
@@ -19,5 +19,8 @@ void rotate(float* values, int64_t count, int group);
 // An FP8 or INT8 row gets its own scale, which is not finite if some value is not. An FP4 row
 // takes the scale that it already has.
 void store_row(const float* from, const Tensor& to, int64_t row);
+
+// To FP8, with a scale that is a power of two, so that values of four significant bits stay exact.
+void store_fp8_row_exactly(const float* from, const Tensor& to, int64_t row);
 
 }  // namespace linocut

@@ -54,6 +54,14 @@ LINOCUT_SHARED float from_fp8(uint8_t code) {
   return float_of(select_bits(magnitude < 8, subnormal, normal) | (code & 0x80U) << 24);
 }
 
+// E5M2 is the upper byte of FP16.
+LINOCUT_SHARED float from_e5m2(uint8_t code) { return from_f16(code << 8); }
+
+// E8M0 is the exponent of FP32, with no zero and no infinity.
+LINOCUT_SHARED float from_e8m0(uint8_t code) {
+  return float_of(code == 0 ? 1U << 22 : code == 255 ? 0x7FC00000 : uint32_t{code} << 23);
+}
+
 // Saturates at 448.
 LINOCUT_SHARED uint8_t to_fp8(float value) {
   const uint32_t magnitude = bits_of(value) & 0x7FFFFFFF;

@@ -7,23 +7,67 @@
 
 namespace linocut {
 
-// An FP4 row is NVFP4: two E2M1 codes to a byte, the even column in the low half, and then an E4M3
-// scale for every kFp4Block columns.
-enum class DType : uint8_t { kF32, kBf16, kF16, kFp8, kInt8, kFp4, kU8 };
+// The types from kFp4 on keep scales for blocks of columns inside each row. core/blocks.h says how.
+enum class DType : uint8_t {
+  kF32,
+  kBf16,
+  kF16,
+  kU8,
+  kFp8,
+  kInt8,
+  kE5m2,
+  kFp4,
+  kMxFp8,
+  kQ8Zero,
+  kQ4Zero,
+  kQ4K,
+  kQ5K,
+  kQ6K,
+};
 constexpr int kFp4Block = 16;
 
-// Not for FP4.
+LINOCUT_SHARED constexpr bool is_quantized(DType type) { return type >= DType::kFp8; }
+LINOCUT_SHARED constexpr bool has_blocks(DType type) { return type >= DType::kFp4; }
+
+// Not for types with blocks.
 LINOCUT_SHARED constexpr int size_of(DType type) {
   if (type == DType::kF32) return 4;
   return type == DType::kBf16 || type == DType::kF16 ? 2 : 1;
 }
 
-constexpr int64_t packed_bytes(DType type, int64_t cols) {
-  return type == DType::kFp4 ? cols / 2 + cols / kFp4Block : cols * size_of(type);
+struct BlockSize {
+  int columns, bytes;
+};
+
+LINOCUT_SHARED constexpr BlockSize block_of(DType type) {
+  switch (type) {
+    case DType::kFp4:
+      return {kFp4Block, 9};
+    case DType::kMxFp8:
+      return {32, 33};
+    case DType::kQ8Zero:
+      return {32, 34};
+    case DType::kQ4Zero:
+      return {32, 18};
+    case DType::kQ4K:
+      return {256, 144};
+    case DType::kQ5K:
+      return {256, 176};
+    case DType::kQ6K:
+      return {256, 210};
+    default:
+      return {1, size_of(type)};
+  }
 }
 
-constexpr bool is_quantized(DType type) {
-  return type == DType::kFp8 || type == DType::kInt8 || type == DType::kFp4;
+constexpr int64_t packed_bytes(DType type, int64_t cols) {
+  return cols / block_of(type).columns * block_of(type).bytes;
+}
+
+constexpr const char* name_of(DType type) {
+  constexpr const char* kNames[] = {"fp32",  "bf16",  "fp16", "u8",   "fp8",  "int8", "fp8-e5m2",
+                                    "nvfp4", "mxfp8", "q8_0", "q4_0", "q4_k", "q5_k", "q6_k"};
+  return kNames[static_cast<int>(type)];
 }
 
 // A view of a row-major matrix in one back end's memory. A vector is one row. An image has a row

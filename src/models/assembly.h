@@ -49,8 +49,10 @@ class Assembly : public Model {
           .refuse("hidden_size", fmt::format("{} with this transformer", weights_.text_width));
     }
     if (decoder_.latent_channels() != weights_.latent_channels) {
-      fail("{}: takes {} latent channels, and the transformer gives {}. Use the model's own VAE.",
-           blueprint.config("vae").origin(), decoder_.latent_channels(), weights_.latent_channels);
+      fail(
+          "{}: its latent_channels come to {}, and the transformer gives {}. Use the model's own "
+          "VAE.",
+          blueprint.config("vae").origin(), decoder_.latent_channels(), weights_.latent_channels);
     }
     if (blueprint.vae_type == DType::kF32 && !Decoder::kOffersF32) {
       fail("{}: this decoder runs in BF16 only, as its reference does. Leave out --vae-dtype.",

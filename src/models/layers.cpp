@@ -79,7 +79,8 @@ Buffer project(Context& context, Buffer x, const Layer& layer, DType type) {
 void add_projection(Context& context, Buffer x, const Layer& layer, const Tensor& stream,
                     const Tensor& gate) {
   const Buffer input = input_for(context, layer, std::move(x));
-  context.run(op::Linear{input, Ready(context, layer, input).layer(), stream, stream, gate});
+  context.run(
+      op::Linear{input, Ready(context, layer, input).layer(), stream, /*accumulate=*/true, gate});
 }
 
 Buffer gated_units(Context& context, Buffer input, const Layer& layer, op::Gating gating) {

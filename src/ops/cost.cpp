@@ -13,9 +13,7 @@ double bytes(const Tensors&... tensors) {
 }
 
 Cost product(std::string_view name, const Tensor& x, const Tensor& weight, const Tensor& out) {
-  constexpr const char* kTypes[] = {"fp32", "bf16", "fp16", "fp8", "int8"};
-  const char* type = kTypes[static_cast<int>(x.type)];
-  return {fmt::format("{} {} {}x{}x{}", name, type, x.rows, weight.rows, weight.cols),
+  return {fmt::format("{} {} {}x{}x{}", name, name_of(x.type), x.rows, weight.rows, weight.cols),
           2.0 * x.rows * weight.rows * weight.cols, bytes(x, weight, out)};
 }
 

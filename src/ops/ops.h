@@ -43,14 +43,14 @@ constexpr int kHeadDim = 128;  // the width that attention is fastest at
 constexpr int kMaxHeadDim = 256;
 constexpr int kMaxGroupNormChannels = 2048;
 
-// out = gate * gelu(layer(x)) + residual. An FP32 input is multiplied as TF32 on a card.
+// out (+)= gate * gelu(layer(x)). An FP32 input is multiplied as TF32 on a card.
 struct Linear {
   Tensor x;
   Layer layer;
-  Tensor out;         // BF16 or FP32
-  Tensor residual;    // optional; may be `out`, and is FP32 if x is
-  Tensor gate;        // optional: a factor for each column
-  bool gelu = false;  // in its tanh form
+  Tensor out;               // BF16 or FP32
+  bool accumulate = false;  // then `out` is FP32 only if x is
+  Tensor gate;              // optional: a factor for each column
+  bool gelu = false;        // in its tanh form
 };
 
 // How the two halves of a layer's output, a and b, become one.
@@ -209,7 +209,7 @@ struct Convolution {
   Layer layer;
   bool upsample = false;
   Tensor out;
-  Tensor residual;  // as in Linear
+  bool accumulate = false;
 
   int taps_per_side() const { return upsample ? 2 : 3; }
   int phases_per_side() const { return upsample ? 2 : 1; }

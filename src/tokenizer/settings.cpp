@@ -8,10 +8,15 @@
 namespace linocut {
 namespace {
 
-// The class Qwen2Tokenizer splits by this pattern, whichever one tokenizer.json declares.
+// vocab.json and merges.txt hold no pattern: the class Qwen2Tokenizer implies this one.
 constexpr std::string_view kQwenPattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
     R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+// Qwen3.5's tokenizer.json counts marks as letters, but under that class transformers does not.
+constexpr std::string_view kQwen35Pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // A place in a JSON file that knows its name. Whatever is missing reads as null.
 struct Setting {
@@ -122,10 +127,11 @@ void apply_tokenizer_config(const Json& root, const fs::path& path,
   const Setting file{root, path};
   file.require_off({"add_prefix_space", "add_bos_token", "add_eos_token", "split_special_tokens"});
   const Setting kind = file["tokenizer_class"];
-  if (kind.value == "Qwen2Tokenizer" || kind.value == "Qwen2TokenizerFast") {
+  const bool qwen2 = kind.value == "Qwen2Tokenizer" || kind.value == "Qwen2TokenizerFast";
+  if (definition.pattern.empty() && !qwen2) kind.refuse(R"("Qwen2Tokenizer")");
+  if (qwen2 && (definition.pattern.empty() || definition.pattern == kQwen35Pattern)) {
     definition.pattern = kQwenPattern;
   }
-  if (definition.pattern.empty()) kind.refuse(R"("Qwen2Tokenizer")");
 
   const Setting tokens = file["added_tokens_decoder"];
   std::multimap<int32_t, std::string> keys_by_id;

@@ -95,7 +95,7 @@ op::Linear add_extras(Rig& rig, const Extras& extras, const Tensor& x, const Ten
   return {x,
           {weight, bias.tensor},
           extras.residual ? residual.tensor : rig.blank(extras.out, expected.rows, expected.cols),
-          residual.tensor,
+          extras.residual,
           gate.tensor,
           extras.gelu_and_gate};
 }
@@ -221,7 +221,7 @@ Case convolution(Grid grid, int inputs, int outputs, bool upsample, Extras extra
             Matrix expected =
                 convolve({.grid = grid, .upsample = upsample}, x.values, weight.values);
             const op::Linear op = add_extras(rig, extras, x.tensor, weight.tensor, expected);
-            rig.run(op::Convolution{op.x, grid, op.layer, upsample, op.out, op.residual});
+            rig.run(op::Convolution{op.x, grid, op.layer, upsample, op.out, op.accumulate});
             rig.expect_close(op.out, expected, tolerance(type, extras.out));
           }};
 }

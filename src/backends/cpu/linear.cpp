@@ -91,13 +91,12 @@ void project(const op::Linear& op, const Gather& gather,
     for (int64_t r = 0; r < tile.rows; ++r) {
       const int64_t row = place(tile.row + r);
       if (op.gelu) gelu(product.row(r), tile.cols);
-      if (!op.residual.empty()) {
-        widen(op.residual.type, op.residual.slice_cols(tile.col, tile.cols).row(row), tile.cols,
-              residual);
+      if (op.accumulate) {
+        widen(op.out.type, op.out.slice_cols(tile.col, tile.cols).row(row), tile.cols, residual);
       }
       scale_and_shift(product.row(r), tile.cols, 1,
                       op.gate.slice_cols(tile.col, tile.cols).row<float>(0),
-                      op.residual.empty() ? nullptr : residual);
+                      op.accumulate ? residual : nullptr);
       store_row(product.row(r), op.out.slice_cols(tile.col, tile.cols), row);
     }
   });
@@ -167,10 +166,11 @@ void run(const op::Convolution& op) {
     const int phase_x = phase % phases;
     const int phase_y = phase / phases;
     const Layer filter{op.layer.weight.slice_rows(phase * op.out.cols, op.out.cols), op.layer.bias};
-    project(
-        {op.x, filter, op.out, op.residual}, windows_of(op, phase_x, phase_y), [&](int64_t pixel) {
-          return ((pixel / width * phases + phase_y) * width + pixel % width) * phases + phase_x;
-        });
+    project({op.x, filter, op.out, op.accumulate}, windows_of(op, phase_x, phase_y),
+            [&](int64_t pixel) {
+              return ((pixel / width * phases + phase_y) * width + pixel % width) * phases +
+                     phase_x;
+            });
   }
 }
 

@@ -82,7 +82,7 @@ Buffer PixelNetwork::embed(Context& context, const Tensor& content) const {
   context.run(op::Linear{spread_content(context, content).with_cols(width_),
                          {columns(kColours, width_)},
                          pixels,
-                         pixels});
+                         /*accumulate=*/true});
   return project(context, Buffer(pixels), input_);
 }
 

@@ -83,7 +83,8 @@ Buffer Decoder::run(Context& context, const Stage& stage, Buffer x, Grid& grid) 
   }
   for (const vae::Resnet& resnet : stage.resnets) x = resnet.run(context, std::move(x), grid);
   if (larger.empty()) return x;
-  context.run(op::Convolution{x, grid, stage.upsampler, /*upsample=*/true, larger, larger});
+  context.run(
+      op::Convolution{x, grid, stage.upsampler, /*upsample=*/true, larger, /*accumulate=*/true});
   x.release();
   grid = {2 * grid.width, 2 * grid.height};
   return larger;

@@ -86,7 +86,7 @@ Buffer Resnet::run(Context& context, Buffer x, Grid grid) const {
   }
   y = convolve(context, y, grid, conv1);
   norm2.run(context, y, y);
-  context.run(op::Convolution{.x = y, .grid = grid, .layer = conv2, .out = x, .residual = x});
+  context.run(op::Convolution{.x = y, .grid = grid, .layer = conv2, .out = x, .accumulate = true});
   return x;
 }
 

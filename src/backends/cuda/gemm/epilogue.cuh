@@ -67,28 +67,13 @@ struct Sums {
                          [&](float& sum, int row, float bias) { sum += real[row] * bias; });
   }
 
-  // Adds this tile's columns of a BF16 tensor's row. A negative row adds nothing.
-  __device__ void add_bf16(int row, const Tensor& tensor, int from) const {
-#pragma unroll
-    for (int first = 0; first < kPairs; first += 4) {
-      const int col = tile.col + (first + threadIdx.x % 4) * 8;
-      const bool inside = from >= 0 && col < min(schedule.outputs, tile.col + kCols);
-      const uint4 packed = inside ? tensor.row<uint4>(from)[col / 8] : uint4{};
-      const Float8 values = Float8::from_bf16(transpose_quad(packed));
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (first + i / 2 < kPairs) at(row, first + i / 2, i % 2) += values.at[i];
-      }
-    }
-  }
-
-  template <int kWidth = kCols>
+  template <int kWidth = kCols, typename Write = Overwrite>
   __device__ void store(const Tensor& out) const {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       const int to = output_rows[row];
-      store_bf16<kWidth>(fragment, row, out.row<uint16_t>(to) + tile.col,
-                         to < 0 ? 0 : schedule.outputs - tile.col);
+      store_bf16<kWidth, Write>(fragment, row, out.row<uint16_t>(to) + tile.col,
+                                to < 0 ? 0 : schedule.outputs - tile.col);
     }
   }
 };

@@ -7,8 +7,8 @@ namespace {
 
 void run_linear(const Device& device, const Problem& problem, const op::Linear& op) {
   if (op.x.type == DType::kF32) return run_in_f32(device, problem, op);
-  run<Shape<192, 128>, Shape<192, 96>, Shape<128, 128>, Shape<64, 128>, Shape<192, 32>,
-      Shape<64, 32>>(device, problem, LinearEpilogue<false>{op});
+  run<Shape<192, 128>, Shape<128, 144>, Shape<192, 96>, Shape<128, 128>, Shape<64, 128>,
+      Shape<192, 32>, Shape<64, 32>>(device, problem, LinearEpilogue<false>{op});
 }
 
 }  // namespace
@@ -21,7 +21,7 @@ void run(const Device& device, const op::Linear& op) {
 void run(const Device& device, const op::Convolution& op) {
   const gemm::Problem problem{op.x,    op.layer.weight,    static_cast<int>(op.out.cols),
                               op.grid, op.taps_per_side(), op.phases_per_side()};
-  gemm::run_linear(device, problem, {op.x, op.layer, op.out, op.residual});
+  gemm::run_linear(device, problem, {op.x, op.layer, op.out, op.accumulate});
 }
 
 }  // namespace linocut::cuda

@@ -13,46 +13,37 @@ struct LinearEpilogue {
 
   op::Linear op;
 
-  // Starts the residual on its way to the L2 cache, a whole product before it is needed.
+  // Starts the result on its way to the L2 cache, a whole product before it is added to.
   __device__ void prefetch(const Schedule& schedule, const Tile& tile) const {
-    if (kF32 || op.residual.empty()) return;
+    if (kF32 || !op.accumulate) return;
     const int end = min(tile.col + schedule.tile_outputs, schedule.outputs);
     for (int row = threadIdx.x % kGroupThreads; row < schedule.patch.cells();
          row += kGroupThreads) {
       const int from = schedule.output_row(tile, row);
       for (int col = tile.col; from >= 0 && col < end; col += 64) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(op.residual.row<uint16_t>(from) + col));
-      }
-    }
-  }
-
-  // Calls visit(two sums, their place in an FP32 tensor) inside the result.
-  template <typename Sums, typename Visit>
-  static __device__ void with_f32(const Sums& sums, const Tensor& tensor, Visit visit) {
-#pragma unroll
-    for (int row = 0; row < Sums::kRows; ++row) {
-      const int to = sums.output_rows[row];
-      const int first = sums.tile.col + threadIdx.x % 4 * 2;
-      const int limit = to < 0 ? 0 : sums.schedule.outputs - first;
-      auto* pairs = reinterpret_cast<float2*>(tensor.row<float>(to) + first);
-#pragma unroll
-      for (int pair = 0; pair < Sums::kPairs; ++pair) {
-        if (pair * 8 < limit) visit(sums.at(row, pair, 0), sums.at(row, pair, 1), pairs[pair * 4]);
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(op.out.row<uint16_t>(from) + col));
       }
     }
   }
 
   template <typename Sums>
-  __device__ void add_residual(const Sums& sums) const {
-    if constexpr (kF32) {
-      with_f32(sums, op.residual, [](float& a, float& b, float2 residual) {
-        a += residual.x;
-        b += residual.y;
-      });
-    } else {
+  __device__ void store_f32(const Sums& sums) const {
 #pragma unroll
-      for (int row = 0; row < Sums::kRows; ++row)
-        sums.add_bf16(row, op.residual, sums.output_rows[row]);
+    for (int row = 0; row < Sums::kRows; ++row) {
+      const int to = sums.output_rows[row];
+      const int first = sums.tile.col + threadIdx.x % 4 * 2;
+      const int limit = to < 0 ? 0 : sums.schedule.outputs - first;
+      auto* pairs = reinterpret_cast<float2*>(op.out.row<float>(to) + first);
+#pragma unroll
+      for (int pair = 0; pair < Sums::kPairs; ++pair) {
+        if (pair * 8 >= limit) continue;
+        const float2 values{sums.at(row, pair, 0), sums.at(row, pair, 1)};
+        if (kF32 && op.accumulate) {
+          atomicAdd(&pairs[pair * 4], values);
+        } else {
+          pairs[pair * 4] = values;
+        }
+      }
     }
   }
 
@@ -66,9 +57,10 @@ struct LinearEpilogue {
     if (!op.gate.empty()) {
       sums.with_columns(op.gate.row<float>(0), [](float& sum, int, float gate) { sum *= gate; });
     }
-    if (!op.residual.empty()) add_residual(sums);
     if (op.out.type == DType::kF32) {
-      with_f32(sums, op.out, [](float a, float b, float2& to) { to = {a, b}; });
+      store_f32(sums);
+    } else if (op.accumulate) {
+      sums.template store<kCols, AddTo>(op.out);
     } else {
       sums.store(op.out);
     }

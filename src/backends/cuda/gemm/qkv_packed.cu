@@ -110,8 +110,17 @@ struct PackingEpilogue {
     qkv.prepare(own);
     if (qkv.op.appended.empty() || sums.tile.x + sums.first_row + kMmaRows <= own_rows) return;
 #pragma unroll
-    for (int row = 0; row < Head::kRows; ++row)
-      sums.add_bf16(row, qkv.op.appended, sums.output_rows[row] - own_rows);
+    for (int row = 0; row < Head::kRows; ++row) {
+      const int from = sums.output_rows[row] - own_rows;
+      if (from < 0) continue;
+      const uint32_t* pairs = qkv.op.appended.template row<uint32_t>(from) + sums.tile.col / 2;
+#pragma unroll
+      for (int pair = 0; pair < Head::kPairs; ++pair) {
+        const float2 values = unpack_bf16(pairs[Fragment<kHeadDim>::col(pair) / 2]);
+        sums.at(row, pair, 0) = values.x;
+        sums.at(row, pair, 1) = values.y;
+      }
+    }
   }
 
   __device__ void finish(const Head& sums) const {

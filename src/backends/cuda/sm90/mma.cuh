@@ -132,9 +132,21 @@ __device__ __forceinline__ uint4 transpose_quad(uint4 pairs) {
   return pairs;
 }
 
+struct Overwrite {
+  __device__ void operator()(uint4* to, uint4 values) const { *to = values; }
+};
+
+// The L2 cache adds, so no thread waits for what was there. Each element gets only this one term.
+struct AddTo {
+  __device__ void operator()(uint4* to, uint4 values) const {
+    asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(values.x),
+                 "r"(values.y), "r"(values.z), "r"(values.w));
+  }
+};
+
 // Writes the first kWidth columns of one of a fragment's rows as BF16, 16 bytes to a thread, and
 // stops at the first multiple of eight that reaches `limit`.
-template <int kWidth, int kCols>
+template <int kWidth, typename Write = Overwrite, int kCols>
 __device__ __forceinline__ void store_bf16(Fragment<kCols>& fragment, int half, uint16_t* to,
                                            int limit) {
   if constexpr (kWidth % 32 != 0) limit = min(limit, kWidth);  // a quad stores 32 at a time
@@ -146,7 +158,7 @@ __device__ __forceinline__ void store_bf16(Fragment<kCols>& fragment, int half, 
     };
     const uint4 packed = transpose_quad({pair(0), pair(1), pair(2), pair(3)});
     const int col = (first + threadIdx.x % 4) * 8;
-    if (col < limit) *reinterpret_cast<uint4*>(to + col) = packed;
+    if (col < limit) Write()(reinterpret_cast<uint4*>(to + col), packed);
   }
 }
 

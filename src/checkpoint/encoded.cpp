@@ -1,0 +1,184 @@
+#include "checkpoint/encoded.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/convert.h"
+#include "core/fail.h"
+
+namespace linocut {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+
+[[noreturn]] void refuse(const std::string& name, const StoredTensor& tensor, std::string_view part,
+                         std::string_view expected) {
+  fail(
+      "{}: {} of {:?} has type {} and shape {}, and should be {}. Download or make the file again.",
+      tensor.origin, part, name, tensor.type_name, tensor.shape, expected);
+}
+
+bool is_one_byte(const StoredTensor& tensor) {
+  return tensor.type_name.starts_with("F8_") || tensor.type == DType::kU8;
+}
+
+std::shared_ptr<const StoredTensor> checked_scales(const std::string& name, int64_t rows,
+                                                   const std::optional<StoredTensor>& scales) {
+  if (!scales) return nullptr;
+  const bool by_row =
+      scales->elements() == rows && !scales->shape.empty() && scales->shape[0] == rows;
+  if (!is_float(*scales) || (scales->elements() != 1 && !by_row)) {
+    refuse(name, *scales, "the scale", "one float, or one for each row");
+  }
+  return std::make_shared<StoredTensor>(*scales);
+}
+
+// Writes the scales of rows from `first` on, each `stride` after the one before.
+void read_block_scales(const StoredTensor& scales, bool swizzled, int64_t blocks, int64_t first,
+                       int64_t rows, std::byte* to, int64_t stride) {
+  const int64_t band = swizzled ? 128 : 1;
+  const int64_t width = swizzled ? round_up(blocks, 4) : blocks;
+  const int64_t top = first / band * band;
+  Bytes stored((round_up(first + rows, band) - top) * width);
+  scales.read(top * width, stored);
+  for (int64_t row = first - top; row < first - top + rows; ++row, to += stride) {
+    const std::byte* from = &stored[row / band * band * width];
+    if (!swizzled) {
+      std::copy_n(from, blocks, to);
+      continue;
+    }
+    from += row % 32 * 16 + row % 128 / 32 * 4;
+    for (int64_t block = 0; block < blocks; ++block) to[block] = from[block / 4 * 512 + block % 4];
+  }
+}
+
+// Joins each row's codes and block scales, as core/blocks.h reads them.
+StoredTensor block_matrix(const std::string& name, DType type, const StoredTensor& codes,
+                          const StoredTensor& scales, BlockLayout layout) {
+  const int per_byte = type == DType::kFp4 ? 2 : 1;
+  const int block = block_of(type).columns;
+  if (codes.shape.size() != 2 || codes.elements() == 0 || codes.shape[1] * per_byte % block != 0 ||
+      codes.type != (type == DType::kFp4 ? DType::kU8 : DType::kFp8)) {
+    refuse(name, codes, "the data", fmt::format("a matrix of whole {} blocks", name_of(type)));
+  }
+  const int64_t rows = codes.shape[0];
+  const int64_t width = codes.shape[1];
+  const int64_t blocks = width * per_byte / block;
+  const int64_t count = layout.swizzled ? round_up(rows, 128) * round_up(blocks, 4) : rows * blocks;
+  if (!is_one_byte(scales) || scales.elements() != count) {
+    refuse(name, scales, "the block scale", fmt::format("{} bytes", count));
+  }
+  const auto read = [=](int64_t offset, std::span<std::byte> to) {
+    const int64_t stride = width + blocks;
+    const int64_t wanted = to.size() / stride;
+    thread_local Bytes stored;
+    stored.resize(wanted * width);
+    codes.read(offset / stride * width, stored);
+    for (int64_t row = 0; row < wanted; ++row) {
+      const std::byte* from = &stored[row * width];
+      std::transform(
+          from, from + width, &to[row * stride],
+          [swap = layout.even_high](std::byte two) { return swap ? two << 4 | two >> 4 : two; });
+    }
+    read_block_scales(scales, layout.swizzled, blocks, offset / stride, wanted, &to[width], stride);
+  };
+  return {codes.origin, codes.type_name, type, {rows, width * per_byte}, read, {}, Encoding()};
+}
+
+}  // namespace
+
+bool is_float(const StoredTensor& tensor) {
+  return tensor.type == DType::kF32 || tensor.type == DType::kBf16 || tensor.type == DType::kF16;
+}
+
+StoredTensor scaled_matrix(const std::string& name, StoredTensor codes,
+                           const std::optional<StoredTensor>& scales) {
+  const bool known =
+      codes.type == DType::kFp8 || codes.type == DType::kE5m2 || codes.type == DType::kInt8;
+  if (!known || codes.shape.empty() || codes.elements() == 0) {
+    refuse(name, codes, "the data", "a matrix of E4M3, E5M2 or INT8");
+  }
+  codes.encoding = {checked_scales(name, codes.shape[0], scales)};
+  return codes;
+}
+
+StoredTensor nvfp4_matrix(const std::string& name, const StoredTensor& codes,
+                          const StoredTensor& block_scales,
+                          const std::optional<StoredTensor>& global_scale, BlockLayout layout) {
+  StoredTensor matrix = block_matrix(name, DType::kFp4, codes, block_scales, layout);
+  matrix.encoding = {checked_scales(name, matrix.shape[0], global_scale)};
+  return matrix;
+}
+
+StoredTensor mxfp8_matrix(const std::string& name, const StoredTensor& codes,
+                          const StoredTensor& block_scales, BlockLayout layout) {
+  return block_matrix(name, DType::kMxFp8, codes, block_scales, layout);
+}
+
+void set_smoothing(const std::string& name, StoredTensor& matrix, const StoredTensor& factors,
+                   bool divides) {
+  const int64_t cols = matrix.shape.back();
+  // Columns that pad the last block have no factor.
+  if (!is_float(factors) || factors.elements() > cols ||
+      factors.elements() <= cols - block_of(matrix.type.value()).columns) {
+    refuse(name, factors, "the smoothing", fmt::format("{} floats", cols));
+  }
+  std::vector<float>& smoothing = matrix.encoding.value().smoothing = factors.read_all();
+  for (float& factor : smoothing) {
+    if (divides) factor = 1 / factor;
+    if (!std::isnormal(factor)) refuse(name, factors, "the smoothing", "finite, with no zero");
+  }
+  smoothing.resize(cols, 1);
+}
+
+void set_rotation(const std::string& name, StoredTensor& matrix, int64_t group) {
+  if ((group != 4 && group != 16 && group != 64 && group != 256) ||
+      matrix.shape.back() % group != 0) {
+    fail(
+        "{}: {:?} is rotated in groups of {}. linocut takes 4, 16, 64 or 256, dividing the {} "
+        "inputs. Use another file.",
+        matrix.origin, name, group, matrix.shape.back());
+  }
+  matrix.encoding.value().rotation = group;
+}
+
+StoredTensor decoded(const StoredTensor& tensor) {
+  if (!tensor.encoding) return tensor;
+  const int64_t cols =
+      tensor.shape.size() > 1 ? tensor.elements() / tensor.shape[0] : tensor.elements();
+  const auto read = [tensor, cols](int64_t offset, std::span<std::byte> bytes) {
+    const auto& [scales, smoothing, rotation, weight_only] = *tensor.encoding;
+    const std::span to(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float));
+    const int64_t first = offset / sizeof(float);
+    tensor.read_floats(first, to);
+    std::vector<float> by_row(to.size() / cols, 1);
+    if (scales) read_scales(*scales, first / cols, by_row);
+    for (size_t row = 0; row < by_row.size(); ++row) {
+      const std::span values = to.subspan(row * cols, cols);
+      for (float& value : values) value *= by_row[row];
+      rotate(values.data(), cols, rotation);
+      std::transform(smoothing.begin(), smoothing.end(), values.begin(), values.begin(),
+                     std::multiplies<>());
+    }
+  };
+  return {tensor.origin, tensor.type_name, DType::kF32, tensor.shape, read};
+}
+
+StoredTensor slice_rows(const StoredTensor& tensor, int64_t first, int64_t count) {
+  StoredTensor slice = tensor.for_random_access();
+  slice.shape[0] = count;
+  const int64_t start =
+      first * packed_bytes(tensor.type.value(), tensor.elements() / tensor.shape[0]);
+  slice.read = [read = slice.read, start](int64_t offset, std::span<std::byte> to) {
+    read(start + offset, to);
+  };
+  if (tensor.encoding && tensor.encoding->scales && tensor.encoding->scales->elements() > 1) {
+    slice.encoding->scales =
+        std::make_shared<StoredTensor>(slice_rows(*tensor.encoding->scales, first, count));
+  }
+  return slice;
+}
+
+}  // namespace linocut
