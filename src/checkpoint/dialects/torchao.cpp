@@ -101,8 +101,11 @@ class Mapping {
     if (class_ == "Float8Tensor" || class_ == "Int8Tensor") return by_row("qdata");
     if (class_ == "NVFP4Tensor") {
       const StoredTensor codes = need("qdata");
+      BlockLayout blocks = layout(16);
+      // torchao 0.15 swapped the halves of each byte, and only this name tells the versions apart.
+      blocks.even_high = tensor_.parts.contains("_scale_e4m3");
       const StoredTensor scales = need("scale", "scale_e4m3");
-      return nvfp4_matrix(name_, codes, scales, take("per_tensor_scale"), layout(16));
+      return nvfp4_matrix(name_, codes, scales, take("per_tensor_scale"), blocks);
     }
     if (class_ == "MXTensor") {
       const StoredTensor codes = need("qdata");
