@@ -56,8 +56,7 @@ def test_a_damaged_file(model, file, damage, cause):
         ("text_encoder", {"layers.3.input_layernorm.weight": torch.ones(72)}, "not part of the model"),
         ("transformer", {QUERY: torch.ones(120, 128)}, "shape [120, 128], and the config calls for [120, 120]"),
         ("transformer", {QUERY: torch.ones(120, 120, dtype=torch.int8)}, "type I8"),
-        ("transformer", {QUERY: torch.ones(120, 120).to(torch.float8_e4m3fn)}, '_scale" is missing'),
-        ("vae", {"decoder.conv_out.bias": torch.ones(3).to(torch.float8_e4m3fn)}, "type F8_E4M3"),
+        ("vae", {"decoder.conv_out.bias": torch.ones(3, dtype=torch.int32)}, "type I32"),
     ],
 )
 def test_a_wrong_tensor(model, component, changes, cause):

@@ -15,6 +15,7 @@ struct Arguments {
   int count = 1;
   std::string output;
   bool force = false;
+  bool for_comfy = false;
   std::string calibration_prompts;
   BenchmarkOptions benchmark;
   VerifyOptions verify;

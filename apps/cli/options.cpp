@@ -5,6 +5,8 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 
+#include "hub/names.h"
+
 namespace linocut::cli {
 namespace {
 
@@ -88,7 +90,8 @@ void add_layer_choices(CLI::App& command, Quantization& quantization) {
 CLI::Option* add_model(CLI::App& command, ModelSource& source,
                        const std::string& name = "-m,--model") {
   auto* model = command.add_option(
-      name, source.model, "A folder, demo, or a Hugging Face id: org/name[/folder][@revision]");
+      name, source.model,
+      "A folder, a transformer's file, demo, or a hub id: org/name[/path][@revision]");
   for (const auto& [option, component] : {std::pair{"--transformer", "transformer"},
                                           {"--text-encoder", "text_encoder"},
                                           {"--vae", "vae"},
@@ -102,6 +105,19 @@ CLI::Option* add_model(CLI::App& command, ModelSource& source,
   }
   command.add_option("--variant", source.variant,
                      "Whose defaults to use, if not the detected one's");
+  const auto pin = [&source](const std::vector<std::string>& pins) {
+    for (const std::string& text : pins) {
+      const size_t equals = text.rfind('=');
+      const std::string hash = CLI::detail::to_lower(text.substr(equals + 1));
+      if (equals == std::string::npos || !hub::is_sha256(hash))
+        throw CLI::ValidationError("--sha256", "write FILE=HASH, with 64 hex digits");
+      source.sha256[text.substr(0, equals)] = hash;
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--sha256", pin,
+                                                     "FILE=HASH that a file must have")
+      ->allow_extra_args(false);
   return model;
 }
 
@@ -124,10 +140,26 @@ void add_skipped_layers(CLI::App& command, Request& request) {
       kName, parse, "Blocks that MOSS-Image's negative pass leaves out: N,N,... or none [22]");
 }
 
+// A colon belongs to the name unless a number follows it.
+Lora parse_lora(const std::string& text) {
+  const size_t colon = text.rfind(':');
+  float weight = 1;
+  const bool weighted = colon != std::string::npos && !std::filesystem::exists(text) &&
+                        CLI::detail::lexical_cast(text.substr(colon + 1), weight);
+  return weighted ? Lora{text.substr(0, colon), weight} : Lora{text};
+}
+
 // What generate and bench share.
 void add_running(CLI::App& command, Arguments& arguments) {
   PipelineOptions& options = arguments.pipeline;
   add_skipped_layers(command, arguments.request);
+  const auto add_loras = [&loras = arguments.request.loras](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) loras.push_back(parse_lora(text));
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--lora", add_loras,
+                                                     "FILE[:WEIGHT], and may be repeated")
+      ->allow_extra_args(false);
   add_choice(command, "--vae-dtype", options.source.vae_in_f32, {{"bf16", false}, {"fp32", true}},
              "What the decoder computes in. fp32 is for Z-Image and MOSS-Image [bf16]");
   add_choice(command, "--attention", options.attention,
@@ -168,7 +200,9 @@ void add_generate(CLI::App& command, Arguments& arguments) {
 void add_quantize(CLI::App& command, Arguments& arguments) {
   add_model(command, arguments.pipeline.source)->required();
   command.add_option("-o,--output", arguments.output, "The new checkpoint's folder")->required();
-  command.add_flag("--force", arguments.force, "Replace a checkpoint in that folder");
+  command.add_flag("--force", arguments.force, "Replace a checkpoint in that folder, or that file");
+  add_choice(command, "--format", arguments.for_comfy, {{"linocut", false}, {"comfy", true}},
+             "A checkpoint, or the transformer as one file for ComfyUI [linocut]");
   Quantization& quantization = arguments.pipeline.quantization;
   command.preparse_callback([&quantization](size_t) { quantization.transformer = Scheme::kAuto; });
   add_schemes(command, "--scheme", quantization, "For the transformer's large layers [auto]");
@@ -186,7 +220,10 @@ void add_quantize(CLI::App& command, Arguments& arguments) {
 
 void add_verify(CLI::App& command, Arguments& arguments) {
   VerifyOptions& options = arguments.verify;
-  command.add_option("checkpoint", options.checkpoint, "A folder that quantize wrote")->required();
+  command
+      .add_option("checkpoint", options.checkpoint,
+                  "A folder that quantize wrote, or another program's file")
+      ->required();
   auto* against = add_model(command, arguments.pipeline.source, "--against");
   against->description("The dense model to measure against");
   command.add_option("--report", arguments.output, "An HTML page to write")
@@ -212,8 +249,7 @@ void add_verify(CLI::App& command, Arguments& arguments) {
 
 void add_inspect(CLI::App& command, Arguments& arguments) {
   command
-      .add_option("path", arguments.pipeline.source.model,
-                  "A model's folder, or a safetensors file")
+      .add_option("path", arguments.pipeline.source.model, "A model's folder, or a file of weights")
       ->required();
 }
 

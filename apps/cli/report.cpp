@@ -17,6 +17,20 @@ std::string list_types(const ComponentInfo& component) {
   return fmt::format("{}", fmt::join(counts, ", "));
 }
 
+// Names that differ only in their first number stand once, with * in its place.
+std::string abridged(const std::vector<std::string>& layers) {
+  std::map<std::string, std::vector<std::string>> by_pattern;
+  for (const std::string& layer : layers) {
+    const size_t first = std::min(layer.find_first_of("0123456789"), layer.size());
+    const size_t end = std::min(layer.find('.', first), layer.size());
+    by_pattern[layer.substr(0, first) + "*" + layer.substr(end)].push_back(layer);
+  }
+  std::vector<std::string> names;
+  for (const auto& [pattern, alike] : by_pattern)
+    names.push_back(alike.size() > 1 ? pattern : alike[0]);
+  return fmt::format("{}", fmt::join(names, " "));
+}
+
 }  // namespace
 
 double gigabytes(int64_t bytes) { return std::round(bytes / 1e6) / 1e3; }
@@ -68,8 +82,9 @@ Report model_report(const ModelInfo& model) {
   if (whole) {
     report.text = fmt::format(
         "{}, variant {}, {}\n", model.family, model.variant.empty() ? "unknown" : model.variant,
-        model.format_version > 0 ? fmt::format("linocut format {}", model.format_version)
-                                 : "diffusers folder");
+        model.format_version > 0      ? fmt::format("linocut format {}", model.format_version)
+        : model.components.size() > 1 ? "diffusers folder"
+                                      : "one component");
   }
   if (!model.description.empty()) {
     report.fields["description"] = model.description;
@@ -78,7 +93,9 @@ Report model_report(const ModelInfo& model) {
   int64_t weights = 0;
   for (const ComponentInfo& component : model.components) {
     Fields& fields = report.fields["components"][component.name];
-    fields = {{"parameters", component.parameters}, {"stored_types", component.stored_types}};
+    fields = {{"parameters", component.parameters},
+              {"stored_types", component.stored_types},
+              {"dialect", text_or_null(component.dialect)}};
     report.text +=
         fmt::format("  {:<13} {:8.1f} M parameters", component.name, component.parameters / 1e6);
     if (whole) {
@@ -86,11 +103,19 @@ Report model_report(const ModelInfo& model) {
                      {"quantized_layers", component.quantized_layers},
                      {"eight_bit_attention_blocks", component.eight_bit_attentions},
                      {"large_parameters", component.large_parameters},
+                     {"formats", component.formats},
                      {"resident_bytes", component.resident_bytes}});
       report.text += fmt::format(", {:6.3f} GB in {:<4}", gigabytes(component.resident_bytes),
                                  component.precision);
     }
     report.text += fmt::format("  (tensors: {})\n", list_types(component));
+    if (!component.dialect.empty())
+      report.text += fmt::format("  {:<13} dialect {}\n", "", component.dialect);
+    for (const auto& [format, layers] : component.formats) {
+      if (component.quantized_layers == 0) break;
+      report.text += fmt::format("  {:<13} {} in {} layers: {}\n", "", format, layers.size(),
+                                 abridged(layers));
+    }
     if (component.eight_bit_attentions > 0) {
       report.text += fmt::format("  {:<13} 8-bit attention is within budget in {} blocks\n", "",
                                  component.eight_bit_attentions);

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "commands.h"
 #include "core/file.h"
 
@@ -30,7 +32,9 @@ void add_measurements(const Verification& found, Report& report) {
 
 Report run_verify(const Arguments& arguments, Terminal& terminal) {
   VerifyOptions options = arguments.verify;
-  if (!arguments.pipeline.source.model.empty()) options.against = arguments.pipeline.source;
+  ModelSource against = arguments.pipeline.source;
+  options.sha256 = std::exchange(against.sha256, {});
+  if (!against.model.empty()) options.against = against;
   options.device = arguments.pipeline.device;
   options.request = arguments.request;
   options.measure_layers = !arguments.output.empty();

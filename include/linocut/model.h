@@ -12,7 +12,8 @@
 namespace linocut {
 
 struct ModelSource {
-  // A folder in diffusers' layout, "demo", or a hub id: org/name[/folder][@revision].
+  // A folder in diffusers' layout, a transformer's file or folder, "demo", or a hub id:
+  // org/name[/path][@revision].
   std::string model;
   // From "transformer", "text_encoder", "vae" or "tokenizer" to a file, folder or hub id.
   std::map<std::string, std::string> replacements;
@@ -22,6 +23,8 @@ struct ModelSource {
   bool synthetic = false;
   // Decodes in FP32, which a card multiplies as TF32. For Z-Image and MOSS-Image.
   bool vae_in_f32 = false;
+  // From a path, or the name of one of the model's weight files, to its SHA-256 in lower case.
+  std::map<std::string, std::string> sha256;
 };
 
 struct ComponentInfo {
@@ -33,6 +36,8 @@ struct ComponentInfo {
   int eight_bit_attentions = 0;                     // blocks
   int64_t resident_bytes = 0;
   std::map<std::string, int> stored_types;  // how many tensors of each
+  std::string dialect;                      // empty unless another program quantized it
+  std::map<std::string, std::vector<std::string>> formats;  // the large layers in each
 };
 
 struct ModelInfo {
@@ -45,8 +50,8 @@ struct ModelInfo {
   int64_t working_bytes = 0;  // beside the weights, at that size
 };
 
-// Checks configs, names and shapes, and reads no weights. A lone safetensors file gives one
-// component, with no family.
+// Checks configs, names and shapes, and reads no weights. A lone file gives one component, which
+// has no family if it fits none.
 ModelInfo inspect(const std::filesystem::path& path);
 
 // Writes a self-contained checkpoint, whole or not at all. `replace` allows it to take the place
@@ -54,5 +59,10 @@ ModelInfo inspect(const std::filesystem::path& path);
 ModelInfo quantize(const ModelSource& source, const Quantization& quantization,
                    const std::string& device, const std::filesystem::path& output, bool replace,
                    Observer& observer);
+
+// The transformer alone, as one safetensors file for ComfyUI. `replace` allows it to take the place
+// of a file.
+ModelInfo export_to_comfy(const ModelSource& source, const Quantization& quantization,
+                          const std::filesystem::path& output, bool replace, Observer& observer);
 
 }  // namespace linocut

@@ -22,6 +22,13 @@ struct PipelineOptions {
 // Which of PyTorch's generators the seed is for.
 enum class Rng : uint8_t { kCpu, kCuda };
 
+struct Lora {
+  std::string file;  // a path, or org/name/file on the hub
+  float weight = 1;
+
+  bool operator==(const Lora&) const = default;
+};
+
 // What is left empty comes from the model's variant.
 struct Request {
   std::string prompt;
@@ -34,6 +41,8 @@ struct Request {
   Rng rng = Rng::kCpu;
   // Blocks that the negative pass leaves out, counted from 0. For MOSS-Image.
   std::optional<std::vector<int>> uncond_skip_layers;
+  // They stay loaded for as long as requests ask for the same ones.
+  std::vector<Lora> loras;
 };
 
 struct Settings {

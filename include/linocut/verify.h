@@ -6,6 +6,7 @@
 namespace linocut {
 
 struct VerifyOptions {
+  // linocut's own, or another program's file or folder.
   std::filesystem::path checkpoint;
   // The dense model that it was made from. Without one, only the files are checked.
   std::optional<ModelSource> against;
@@ -19,6 +20,7 @@ struct VerifyOptions {
   std::filesystem::path lpips_weights;
   std::optional<double> max_velocity_error;  // by default, the budget of the checkpoint's scheme
   double max_load_ratio = 0.75;
+  std::map<std::string, std::string> sha256;  // as in ModelSource
 };
 
 // A damaged file is an Error. A missed limit is a failed check. Each path is measured in a forked

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "checkpoint/encoded.h"
+#include "checkpoint/names.h"
 #include "core/fail.h"
 
 namespace linocut {
@@ -11,79 +13,50 @@ namespace {
 
 constexpr const char* kSmoothingSuffix = ".pre_quant_scale";
 
-// The tensors that no weight has claimed yet.
-class Unclaimed {
- public:
-  Unclaimed(const TensorSet& set, const WeightList& list) : origin_(set.origin) {
-    for (const auto& [name, tensor] : set.tensors) {
-      const std::string bare = list.without_prefix(name);
-      if (!tensors_.emplace(bare, tensor).second) {
-        fail("{}: holds tensor {:?} twice, under different prefixes. Remove one.", origin_, bare);
-      }
-    }
+// The first shape is the usual one. Unless a quantized type is asked for, any float will do, and so
+// will another program's codes.
+StoredTensor claim(TensorSet& set, const std::string& name, const std::vector<Shape>& shapes,
+                   DType type = DType::kF32) {
+  StoredTensor tensor = set.require(name);
+  if (is_quantized(type) ? tensor.type != container_type(type)
+                         : !is_float(tensor) && !tensor.encoding) {
+    fail(
+        "{}: tensor {:?} has type {}, which linocut cannot use there. Use a file in a format that "
+        "docs/formats.md lists.",
+        tensor.origin, name, tensor.type_name);
   }
-
-  bool has(const std::string& name, DType type) const {
-    return tensors_.contains(name) && tensors_.at(name).type == type;
+  if (std::find(shapes.begin(), shapes.end(), tensor.shape) == shapes.end()) {
+    fail(
+        "{}: tensor {:?} has shape {}, and the config calls for {}. Take both from the same model.",
+        tensor.origin, name, tensor.shape, shapes[0]);
   }
+  return tensor;
+}
 
-  // The first shape is the usual one. Unless a quantized type is asked for, any float will do.
-  StoredTensor claim(const std::string& name, const std::vector<Shape>& shapes,
-                     DType type = DType::kF32) {
-    auto found = tensors_.extract(name);
-    if (found.empty()) {
-      fail(
-          "{}: tensor {:?} is missing. Use a file in diffusers' layout, with the config that was "
-          "saved beside it.",
-          origin_, name);
-    }
-    const StoredTensor& tensor = found.mapped();
-    const bool dense =
-        tensor.type == DType::kF32 || tensor.type == DType::kBf16 || tensor.type == DType::kF16;
-    if (is_quantized(type) ? tensor.type != container_type(type) : !dense) {
-      fail(
-          "{}: tensor {:?} has type {}, which linocut cannot use there. Start from the dense "
-          "model.",
-          tensor.origin, name, tensor.type_name);
-    }
-    if (std::find(shapes.begin(), shapes.end(), tensor.shape) == shapes.end()) {
-      fail(
-          "{}: tensor {:?} has shape {}, and the config calls for {}. Take both from the same "
-          "model.",
-          tensor.origin, name, tensor.shape, shapes[0]);
-    }
-    return tensor;
+void require_all_known(const TensorSet& set, const WeightList& list) {
+  for (const auto& [name, tensor] : set.tensors) {
+    if (list.ignores(name)) continue;
+    fail(
+        "{}: tensor {:?} is not part of the model that the config describes, and ignoring it "
+        "could give a wrong picture. Use the config that was saved with the file, or the "
+        "original model.",
+        tensor.origin, name);
   }
+}
 
-  void require_all_known(const WeightList& list) const {
-    for (const auto& [name, tensor] : tensors_) {
-      if (list.ignores(name)) continue;
-      fail(
-          "{}: tensor {:?} is not part of the model that the config describes, and ignoring it "
-          "could give a wrong picture. Use the config that was saved with the file, or the "
-          "original model.",
-          tensor.origin, name);
-    }
-  }
-
- private:
-  std::string origin_;
-  std::map<std::string, StoredTensor> tensors_;
-};
-
-std::vector<Binding> bind_parts(const Weight& weight, DType type, Unclaimed& unclaimed) {
+std::vector<Binding> bind_parts(const Weight& weight, DType type, TensorSet& set) {
   std::vector<Binding> bindings;
   int64_t first = 0;
   for (const auto& [name, shape] : weight.parts) {
     Binding binding{
-        name,         weight.kind,   unclaimed.claim(name, {container_shape(type, shape)}, type),
+        name,         weight.kind,   claim(set, name, {container_shape(type, shape)}, type),
         {},           weight.tensor, first,
         weight.addend};
     if (is_quantized(type)) {
       binding.values.type = type;
       binding.values.shape = shape;
       binding.scales =
-          unclaimed.claim(name + kScaleSuffix, {{shape[0], 1}, {shape[0]}, {}, {1}, {1, 1}});
+          claim(set, name + kScaleSuffix, {{shape[0], 1}, {shape[0]}, {}, {1}, {1, 1}});
     }
     bindings.push_back(binding);
     first += shape[0];
@@ -91,11 +64,14 @@ std::vector<Binding> bind_parts(const Weight& weight, DType type, Unclaimed& unc
   return bindings;
 }
 
-// Gives the layer the types of its scheme, and room for a smoothing vector if there is one.
-void shape_layer(BoundLayer& bound, const std::optional<StoredTensor>& smoothing) {
-  Layer& layer = *bound.layer;
+void decode(std::vector<Binding>& bindings) {
+  for (Binding& binding : bindings) binding.values = decoded(binding.values);
+}
+
+// Gives a layer its types, and a smoothing vector if there is one.
+void shape_layer(Layer& layer, const SchemeForm& form, const std::optional<StoredTensor>& smoothing,
+                 BoundLayer& bound) {
   const int64_t inputs = layer.weight.cols;
-  const SchemeForm form = form_of(bound.recipe.scheme, inputs);
   layer.weight = Tensor::shaped(form.weight, layer.weight.rows, inputs);
   layer.input = {form.input, smoothing ? Tensor::shaped(DType::kF32, 1, inputs) : Tensor(),
                  form.rotation};
@@ -108,30 +84,100 @@ void shape_layer(BoundLayer& bound, const std::optional<StoredTensor>& smoothing
                             &layer.input.smoothing});
 }
 
-BoundLayer bind_layer(const std::string& component, const Weight& weight, const TensorSet& set,
-                      Unclaimed& unclaimed) {
+std::optional<StoredTensor> as_tensor(const std::vector<float>& smoothing) {
+  if (smoothing.empty()) return {};
+  return in_memory("a smoothing vector", {std::ssize(smoothing)}, smoothing);
+}
+
+// How a stored matrix runs. Hopper multiplies two INT8 or two E4M3 operands, so other types are
+// expanded for each use, except MXFP8, whose block scales fit in FP8's own exponent.
+struct ForeignForm {
+  SchemeForm types;
+  std::vector<float> smoothing;
+  std::string name = "bf16";
+
+  explicit ForeignForm(const StoredTensor& stored) {
+    if (!stored.encoding) return;
+    const DType type = stored.type.value();
+    const bool weight_only = stored.encoding->weight_only || type == DType::kE5m2;
+    const DType input = weight_only ? DType::kBf16 : type == DType::kInt8 ? type : DType::kFp8;
+    types = {type == DType::kMxFp8 && !weight_only ? input : type, input,
+             stored.encoding->rotation};
+    smoothing = stored.encoding->smoothing;
+    name = fmt::format("{}{}{}{}", name_of(type), types.rotation > 1 ? "-rotated" : "",
+                       smoothing.empty() ? "" : "-smoothed",
+                       weight_only && type < DType::kQ8Zero ? "-weight-only" : "");
+  }
+
+  bool runs_like(const ForeignForm& other) const {
+    return types == other.types && smoothing == other.smoothing;
+  }
+};
+
+// Parts that do not run alike become layers of their own.
+void keep_packed(BoundLayer& bound) {
+  std::vector<ForeignForm> forms;
+  bool alike = true;
+  bool aligned = true;
+  for (const Binding& part : bound.bindings) {
+    alike &= forms.emplace_back(part.values).runs_like(forms[0]);
+    aligned &= part.values.shape[0] % op::kWidthMultiple == 0;
+  }
+  if (!alike && !aligned) return decode(bound.bindings);
+  if (!alike) {
+    bound.packable = false;
+    bound.segments = std::make_shared<std::vector<Layer>>(forms.size());
+    bound.layer->segments = *bound.segments;
+  }
+  for (size_t i = 0; i < forms.size(); ++i) {
+    bound.foreign_formats.push_back(forms[i].name);
+    Binding& part = bound.bindings[i];
+    if (const auto& encoding = part.values.encoding) {
+      const bool as_stored = forms[i].types.weight == part.values.type;
+      if (as_stored) part.scales = encoding->scales ? *encoding->scales : in_memory("", {}, {1});
+    }
+    if (alike) continue;
+    Layer& segment = (*bound.segments)[i];
+    segment.weight = Tensor::shaped(DType::kBf16, part.values.shape[0], part.values.shape[1]);
+    part.weight = &segment.weight;
+    part.first = 0;
+    shape_layer(segment, forms[i].types, as_tensor(forms[i].smoothing), bound);
+  }
+  if (alike) shape_layer(*bound.layer, forms[0].types, as_tensor(forms[0].smoothing), bound);
+}
+
+BoundLayer bind_layer(const std::string& component, const Weight& weight, TensorSet& set,
+                      Foreign foreign) {
   BoundLayer bound{.component = component, .layer = weight.layer, .packable = weight.packable};
   for (const auto& part : weight.parts)
     bound.names.push_back(part.name.substr(0, part.name.rfind('.')));
   const int64_t inputs = weight.tensor->cols;
-  const std::string smoothing_name = bound.names[0] + kSmoothingSuffix;
   std::optional<StoredTensor> smoothing;
   if (const auto recorded = set.layers.find(bound.names[0]); recorded != set.layers.end()) {
     bound.recipe = recorded->second;
-    if (unclaimed.has(smoothing_name, DType::kF32)) {
-      smoothing = unclaimed.claim(smoothing_name, {{inputs}});
-      bound.recipe.smoothing.resize(inputs);
-      smoothing->read_floats(0, bound.recipe.smoothing);
+    if (const std::string name = bound.names[0] + kSmoothingSuffix; set.tensors.contains(name)) {
+      smoothing = claim(set, name, {{inputs}});
+      bound.recipe.smoothing = smoothing->read_all();
     }
-  } else if (unclaimed.has(weight.parts[0].name, DType::kFp8)) {
-    bound.recipe.scheme = Scheme::kFp8;
   }
-  bound.bindings = bind_parts(weight, form_of(bound.recipe.scheme, inputs).weight, unclaimed);
-  shape_layer(bound, smoothing);
+  const SchemeForm form = form_of(bound.recipe.scheme, inputs);
+  bound.bindings = bind_parts(weight, form.weight, set);
+  if (foreign == Foreign::kDecode) decode(bound.bindings);
+  if (std::ranges::any_of(bound.bindings,
+                          [](const Binding& part) { return part.values.encoding.has_value(); })) {
+    keep_packed(bound);
+  } else {
+    shape_layer(*bound.layer, form, smoothing, bound);
+  }
   return bound;
 }
 
 }  // namespace
+
+std::string BoundLayer::format_of(size_t name) const {
+  if (!foreign_formats.empty()) return foreign_formats[name];
+  return is_dense() ? "bf16" : name_of(recipe.scheme);
+}
 
 std::vector<Binding> BoundComponent::all() const {
   std::vector<Binding> bindings = fixed;
@@ -144,24 +190,27 @@ std::vector<Binding> BoundComponent::all() const {
 int BoundComponent::quantized_layers() const {
   int count = 0;
   for (const BoundLayer& layer : layers) {
-    if (layer.recipe.scheme != Scheme::kNone) count += layer.names.size();
+    for (size_t i = 0; i < layer.names.size(); ++i) count += layer.format_of(i) != "bf16" ? 1 : 0;
   }
   return count;
 }
 
-BoundComponent bind(const std::string& component, const WeightList& list, const TensorSet& set) {
-  Unclaimed unclaimed(set, list);
-  BoundComponent bound{component};
+BoundComponent bind(const std::string& component, const WeightList& list, TensorSet set,
+                    Foreign foreign) {
+  set = with_own_names(std::move(set), list);
+  BoundComponent bound{.name = component, .dialect = set.dialect};
   for (const Weight& weight : list.weights()) {
     if (weight.layer != nullptr) {
-      bound.layers.push_back(bind_layer(component, weight, set, unclaimed));
+      bound.layers.push_back(bind_layer(component, weight, set, foreign));
       continue;
     }
-    for (const Binding& part : bind_parts(weight, DType::kF32, unclaimed))
-      bound.fixed.push_back(part);
-    if (weight.table != nullptr) *weight.table = bound.fixed.back().values.for_random_access();
+    std::vector<Binding> parts = bind_parts(weight, DType::kF32, set);
+    decode(parts);
+    bound.fixed.insert(bound.fixed.end(), parts.begin(), parts.end());
+    if (weight.table != nullptr) *weight.table = parts[0].values.for_random_access();
   }
-  unclaimed.require_all_known(list);
+  require_all_known(set, list);
+  bound.unused = std::move(set.tensors);
   if (set.quantized_layers && set.quantized_layers != bound.quantized_layers()) {
     fail("{}: records {} quantized layers in the {}, and there are {}. Quantize the model again.",
          set.origin, *set.quantized_layers, component, bound.quantized_layers());
@@ -169,28 +218,29 @@ BoundComponent bind(const std::string& component, const WeightList& list, const 
   return bound;
 }
 
+std::shared_ptr<const std::vector<float>> inverse_of(std::vector<float> smoothing) {
+  if (smoothing.empty()) return nullptr;
+  for (float& factor : smoothing) factor = 1 / factor;
+  return std::make_shared<const std::vector<float>>(std::move(smoothing));
+}
+
 BoundLayer with_recipe(BoundLayer dense, const LayerRecipe& recipe, Layer& target) {
   BoundLayer bound = std::move(dense);
   target = *bound.layer;
   bound.layer = &target;
   bound.recipe = recipe;
-  std::shared_ptr<std::vector<float>> inverse;
-  if (!recipe.smoothing.empty()) {
-    if (std::ssize(recipe.smoothing) != target.weight.cols) {
-      fail("{}: has {} inputs, and the recipe is for {}. Use the checkpoint's own dense model.",
-           bound.key(), target.weight.cols, recipe.smoothing.size());
-    }
-    inverse = std::make_shared<std::vector<float>>(recipe.smoothing);
-    for (float& factor : *inverse) factor = 1 / factor;
+  if (!recipe.smoothing.empty() && std::ssize(recipe.smoothing) != target.weight.cols) {
+    fail("{}: has {} inputs, and the recipe is for {}. Use the checkpoint's own dense model.",
+         bound.key(), target.weight.cols, recipe.smoothing.size());
   }
+  const auto inverse = inverse_of(recipe.smoothing);
   for (Binding& part : bound.bindings) {
     part.weight = &target.weight;
     part.column_factors = inverse;
     part.rotation = form_of(recipe.scheme, target.weight.cols).rotation;
   }
-  shape_layer(bound, inverse ? std::optional(
-                                   in_memory("the recipe", {target.weight.cols}, recipe.smoothing))
-                             : std::nullopt);
+  shape_layer(target, form_of(recipe.scheme, target.weight.cols), as_tensor(recipe.smoothing),
+              bound);
   return bound;
 }
 

@@ -34,8 +34,15 @@ struct BoundLayer {
   Layer* layer = nullptr;
   bool packable = false;  // it feeds attention that can run in 8 bits
   LayerRecipe recipe;
-  std::vector<Binding> bindings;  // one for each name, and then perhaps the smoothing vector
+  std::vector<Binding> bindings;  // one for each name, and perhaps smoothing vectors
 
+  // If it stays in another program's form, what that is called for each name. It then has no
+  // recipe.
+  std::vector<std::string> foreign_formats;
+  std::shared_ptr<std::vector<Layer>> segments;
+
+  bool is_dense() const { return recipe.scheme == Scheme::kNone && foreign_formats.empty(); }
+  std::string format_of(size_t name) const;
   std::string key() const { return component + "/" + names[0]; }
   int64_t parameters() const { return layer->weight.rows * layer->weight.cols; }
 };
@@ -44,13 +51,22 @@ struct BoundComponent {
   std::string name;
   std::vector<Binding> fixed;  // never quantized
   std::vector<BoundLayer> layers;
+  std::string dialect;
+  std::map<std::string, StoredTensor> unused;
 
   std::vector<Binding> all() const;
   int quantized_layers() const;
 };
 
+// What becomes of another program's quantized layers. Those that are not large are always decoded.
+enum class Foreign : uint8_t { kKeepPacked, kDecode };
+
 // Accounts for every tensor on both sides, and gives each weight the type that its file has.
-BoundComponent bind(const std::string& component, const WeightList& list, const TensorSet& set);
+BoundComponent bind(const std::string& component, const WeightList& list, TensorSet set,
+                    Foreign foreign);
+
+// For Binding::column_factors. Null for no smoothing.
+std::shared_ptr<const std::vector<float>> inverse_of(std::vector<float> smoothing);
 
 // The same dense layer, to be quantized into `target` as it is read.
 BoundLayer with_recipe(BoundLayer dense, const LayerRecipe& recipe, Layer& target);

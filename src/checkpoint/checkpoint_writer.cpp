@@ -84,8 +84,8 @@ void CheckpointWriter::seal(const std::string& name) {
       }));
 }
 
-void CheckpointWriter::copy(const std::string& name, const fs::path& from) {
-  write_text(name, read_file(from));
+void CheckpointWriter::add_text(const std::string& name, std::string_view text) {
+  write_text(name, text);
   seal(name);
 }
 

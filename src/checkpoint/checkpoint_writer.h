@@ -17,7 +17,7 @@ class CheckpointWriter {
 
   CheckpointWriter(const fs::path& output, bool replace, Observer& observer);
 
-  void copy(const std::string& name, const fs::path& from);
+  void add_text(const std::string& name, std::string_view text);
   void write(const BoundComponent& component);
   // Adds what it has written to the receipt.
   void commit(Receipt receipt);

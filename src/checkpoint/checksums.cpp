@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/parallel.h"
 #include "hub/digest.h"
 
 namespace linocut {
@@ -76,6 +77,19 @@ std::string sha256_of(const fs::path& path, const Observer& observer) {
     hash.add(part.data(), part.size());
   }
   return hash.finish();
+}
+
+void check_sha256(const std::multimap<fs::path, std::string>& expected, const Observer& observer) {
+  parallel_for(expected.size(), std::clamp<int>(expected.size(), 1, worker_count()),
+               [&](int64_t index, int) {
+                 const auto& [path, hash] = *std::next(expected.begin(), index);
+                 const std::string found = sha256_of(path, observer);
+                 if (found == hash) return;
+                 fail(
+                     "{}: its SHA-256 is {}, and should be {}. It is damaged, or another file: "
+                     "download it again.",
+                     path.string(), found, hash);
+               });
 }
 
 }  // namespace linocut

@@ -29,5 +29,7 @@ StoredTensor checked_while_read(StoredTensor tensor, const std::string& name,
 std::string to_hex(uint64_t value);
 std::string xxh3_of(std::string_view bytes);
 std::string sha256_of(const fs::path& path, const Observer& observer);
+// Hashes the files side by side, and fails unless each has its SHA-256.
+void check_sha256(const std::multimap<fs::path, std::string>& expected, const Observer& observer);
 
 }  // namespace linocut

@@ -16,12 +16,22 @@ Config::Config(const fs::path& path) : Config(read_file(path), path.string()) {}
 
 Config::Config(std::string_view text, std::string origin)
     : values_(std::make_shared<Json>(parse_json_object(text, origin))),
+      source_(text),
       origin_(std::move(origin)) {}
 
 const Json& Config::at(const std::string& key) const {
   static const Json absent;
   const auto found = values_->find(key);
   return found == values_->end() ? absent : *found;
+}
+
+Config Config::resized(const std::vector<std::pair<std::string, Value>>& changes) const {
+  Json values = *values_;
+  for (const auto& [key, value] : changes) {
+    values[key] = std::visit([](const auto& held) { return Json(held); }, value);
+    if (key == changes[0].first && values[key] == at(key)) return *this;
+  }
+  return {values.dump(2) + "\n", origin_ + ", resized to the weights"};
 }
 
 bool Config::has(const std::string& key) const { return !at(key).is_null(); }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 namespace linocut {
@@ -14,10 +15,16 @@ namespace linocut {
 // A component's JSON settings. Every error names the file and the key. A null counts as absent.
 class Config {
  public:
+  using Value = std::variant<int64_t, bool, std::vector<int64_t>, std::vector<std::string>>;
+
   explicit Config(const std::filesystem::path& path);
   Config(std::string_view text, std::string origin);
 
   const std::string& origin() const { return origin_; }
+  // As its file has it.
+  const std::string& source() const { return source_; }
+  // With some values replaced, unless the first of them is the same already.
+  Config resized(const std::vector<std::pair<std::string, Value>>& changes) const;
   bool has(const std::string& key) const;
   // The object under `key`, or an empty one.
   Config child(const std::string& key) const;
@@ -42,6 +49,7 @@ class Config {
   const nlohmann::json& at(const std::string& key) const;
 
   std::shared_ptr<const nlohmann::json> values_;
+  std::string source_;
   std::string origin_;
   std::string path_;  // of this object in its file, for messages
 };

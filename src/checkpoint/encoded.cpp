@@ -146,8 +146,7 @@ void set_rotation(const std::string& name, StoredTensor& matrix, int64_t group) 
 
 StoredTensor decoded(const StoredTensor& tensor) {
   if (!tensor.encoding) return tensor;
-  const int64_t cols =
-      tensor.shape.size() > 1 ? tensor.elements() / tensor.shape[0] : tensor.elements();
+  const int64_t cols = tensor.row_elements();
   const auto read = [tensor, cols](int64_t offset, std::span<std::byte> bytes) {
     const auto& [scales, smoothing, rotation, weight_only] = *tensor.encoding;
     const std::span to(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float));

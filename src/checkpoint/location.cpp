@@ -37,6 +37,8 @@ Location Location::operator/(const std::string& name) const {
 Location Location::parent() const {
   Location parent = *this;
   parent.path_ = (snapshot_ ? path_ : fs::absolute(path_)).parent_path();
+  // Above a repository's root there is nothing of it.
+  if (snapshot_ && path_ == snapshot_->folder()) return *this;
   return parent;
 }
 
@@ -48,6 +50,10 @@ bool Location::is_file() const {
   if (snapshot_) return snapshot_->has(in_repository());
   // A broken link counts, so that opening it names it.
   return fs::exists(fs::symlink_status(path_)) && !fs::is_directory(path_);
+}
+
+std::vector<std::string> Location::list() const {
+  return snapshot_ ? snapshot_->list(in_repository()) : names_in(path_);
 }
 
 const fs::path& Location::fetch() const {

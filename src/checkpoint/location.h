@@ -26,6 +26,7 @@ class Location {
   Location operator/(const std::string& name) const;
   Location parent() const;
   bool is_file() const;
+  std::vector<std::string> list() const;
   // Downloads the file, if it is on the hub and not in the cache.
   const fs::path& fetch() const;
   // The same for files in this folder, under one progress bar.

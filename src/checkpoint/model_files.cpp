@@ -1,6 +1,9 @@
 #include "checkpoint/model_files.h"
 
-#include "checkpoint/safetensors.h"
+#include <algorithm>
+
+#include "checkpoint/dialects/dialects.h"
+#include "checkpoint/weight_files.h"
 #include "core/fail.h"
 
 namespace linocut {
@@ -8,25 +11,32 @@ namespace {
 
 constexpr const char* kIndexName = "model_index.json";
 
-[[noreturn]] void fail_without_receipt(const fs::path& path) {
-  fail(
-      "{}: is part of a linocut checkpoint whose receipt, {}, is missing. The checkpoint is "
-      "unfinished or incomplete: download or make it again.",
-      path.string(), kReceiptName);
-}
-
-// A safetensors file, or an index of them.
-Location find_weights(const Location& folder) {
-  for (const char* precision : {"", ".bf16", ".fp16"}) {
-    for (const char* stem : {"diffusion_pytorch_model", "model"}) {
-      for (const std::string& name : {fmt::format("{}.safetensors.index{}.json", stem, precision),
-                                      fmt::format("{}{}.safetensors", stem, precision)}) {
-        if ((folder / name).is_file()) return folder / name;
+// A file of weights, or an index of them.
+std::optional<Location> find_weights(const Location& folder) {
+  for (const char* type : {"safetensors", "bin"}) {
+    for (const char* precision : {"", ".bf16", ".fp16"}) {
+      for (const char* stem : {"diffusion_pytorch_model", "model", "pytorch_model"}) {
+        for (const std::string& name : {fmt::format("{}.{}.index{}.json", stem, type, precision),
+                                        fmt::format("{}{}.{}", stem, precision, type)}) {
+          if ((folder / name).is_file()) return folder / name;
+        }
       }
     }
   }
+  return {};
+}
+
+// Two dialects have no index, and something else that tells whether a shard is lost.
+std::vector<std::string> find_loose_shards(const Location& folder, bool has_receipt) {
+  const bool w8a8 = (folder / kW8a8Description).is_file();
+  std::vector<std::string> names = folder.list();
+  std::erase_if(names, [&](const std::string& name) {
+    return !(w8a8 && name.starts_with("model-") && name.ends_with(".safetensors")) &&
+           !(has_receipt && name.ends_with(".bin") && !name.starts_with('.'));
+  });
+  if (!names.empty()) return names;
   if ((folder / "linocut-01.safetensors").is_file()) fail_without_receipt(folder.path());
-  fail("{}: has no safetensors weights, or no index for its shards. Download the whole model.",
+  fail("{}: has no weights, or no index for its shards. Download the whole model, or name a file.",
        folder.path().string());
 }
 
@@ -34,7 +44,7 @@ Location find_weights(const Location& folder) {
 Location folder_of(const Location& model, const std::string& component) {
   if (component != "tokenizer") return model / component;
   for (const char* name : {"tokenizer", "processor", "text_encoder"}) {
-    const Location folder = model / name;
+    Location folder = model / name;
     if ((folder / "tokenizer.json").is_file() || (folder / "vocab.json").is_file()) return folder;
   }
   return model / component;
@@ -44,38 +54,73 @@ std::shared_ptr<const Checkpoint> checkpoint_at(const Location& folder) {
   return Checkpoint::is_at(folder) ? std::make_shared<Checkpoint>(folder) : nullptr;
 }
 
+bool is_model(const Location& folder) { return (folder / kIndexName).is_file(); }
+
 }  // namespace
 
-ModelFiles::ModelFiles(const ModelSource& source, Observer& observer)
-    : observer_(observer),
-      root_(Location::resolve(source.model, observer)),
-      checkpoint_(checkpoint_at(root_)) {
-  if (!(root_ / kIndexName).is_file()) {
-    fail(
-        "{}: has no {}, so it is not a model. Name the folder that holds transformer/ and vae/. "
-        "A single component goes in --transformer, --text-encoder or --vae.",
-        source.model, kIndexName);
-  }
-  for (const auto& [component, text] : source.replacements) {
-    const Location given = Location::resolve(text, observer);
-    Place& place = replaced_[component];
-    if (given.is_file()) place.file = given;
+ModelFiles::Place ModelFiles::place_at(const Location& given, const std::string& component) {
+  Place place{given};
+  if (given.is_file()) {
+    place = {given.parent(), given};
+  } else if (is_model(given) || (given / ForeignReceipt::kName).is_file()) {
     // A whole model stands for its component of that name.
-    place.folder = place.file                       ? given.parent()
-                   : (given / kIndexName).is_file() ? folder_of(given, component)
-                                                    : given;
-    place.checkpoint = checkpoint_at(place.folder.parent());
-    if (place.checkpoint && place.checkpoint->files_in(place.name()).empty())
-      place.checkpoint.reset();
+    place.folder = folder_of(given, component);
+  }
+  place.checkpoint = checkpoint_at(place.folder.parent());
+  if (place.checkpoint && place.checkpoint->files_in(place.name()).empty())
+    place.checkpoint.reset();
+  return place;
+}
+
+ModelFiles::ModelFiles(const ModelSource& source, Observer& observer)
+    : observer_(observer), named_(Location::resolve(source.model, observer)), pins_(source.sha256) {
+  for (const auto& [component, text] : source.replacements) {
+    replaced_[component] = place_at(Location::resolve(text, observer), component);
+  }
+  if (is_model(named_)) {
+    base_ = named_;
+  } else {
+    const Place lone = place_at(named_, kLone);
+    if (is_replaced(kLone) || (!lone.file && !(lone.folder / "config.json").is_file() &&
+                               !(named_ / ForeignReceipt::kName).is_file())) {
+      fail(
+          "{}: has no {}, so it is not a model. Name the folder that holds transformer/ and vae/, "
+          "or one transformer's file.",
+          source.model, kIndexName);
+    }
+    lone_ = true;
+    replaced_[kLone] = lone;
+    if (is_model(lone.folder)) base_ = lone.folder;
+    if (!base_ && is_model(lone.folder.parent())) base_ = lone.folder.parent();
+  }
+  if (base_) checkpoint_ = checkpoint_at(*base_);
+}
+
+void ModelFiles::move_lone_to(const std::string& component) {
+  if (component == kLone) return;
+  replaced_[component] = replaced_.extract(kLone).mapped();
+  tensors_[component] = tensors_.extract(kLone).mapped();
+}
+
+void ModelFiles::set_base(const std::string& repository) {
+  const std::string id =
+      foreign_receipt_ ? repository + "@" + foreign_receipt_->source_revision : repository;
+  try {
+    base_ = Location::resolve(id, observer_);
+  } catch (const Error& error) {
+    fail(
+        "{}: needs the rest of {}. Give a copy of that with -m and this with --transformer, or "
+        "give --text-encoder, --vae and --tokenizer. {}",
+        named_.path().string(), id, error.what());
   }
 }
 
-ModelFiles::Place ModelFiles::own_place(const std::string& component) const {
-  return {folder_of(root_, component), {}, checkpoint_};
+ModelFiles::Place ModelFiles::base_place(const std::string& component) const {
+  return {folder_of(base_.value(), component), {}, checkpoint_};
 }
 
 ModelFiles::Place ModelFiles::place_of(const std::string& component) const {
-  return replaced_.contains(component) ? replaced_.at(component) : own_place(component);
+  return is_replaced(component) ? replaced_.at(component) : base_place(component);
 }
 
 fs::path ModelFiles::small_file(const Place& place, const std::string& name) const {
@@ -83,27 +128,98 @@ fs::path ModelFiles::small_file(const Place& place, const std::string& name) con
   return place.checkpoint->checked_file(place.name() + "/" + name, observer_);
 }
 
-fs::path ModelFiles::index_path() const {
+std::optional<fs::path> ModelFiles::index_path() const {
+  if (!base_) return {};
   return checkpoint_ ? checkpoint_->checked_file(kIndexName, observer_)
-                     : (root_ / kIndexName).fetch();
+                     : (*base_ / kIndexName).fetch();
 }
 
-fs::path ModelFiles::config_path(const std::string& component) const {
-  const std::string name = component == "scheduler" ? "scheduler_config.json" : "config.json";
-  const Place place = place_of(component);
-  return small_file((place.folder / name).is_file() ? place : own_place(component), name);
+std::optional<fs::path> ModelFiles::base_config_path(const std::string& component) const {
+  if (!base_) return {};
+  return small_file(base_place(component),
+                    component == "scheduler" ? "scheduler_config.json" : "config.json");
 }
 
-TensorSet ModelFiles::tensors(const std::string& component) const {
-  const Place place = place_of(component);
-  if (place.checkpoint) return place.checkpoint->tensors(place.name());
-  const Location file = place.file ? *place.file : find_weights(place.folder);
-  const fs::path& path = file.fetch();
-  const bool sharded = path.extension() == ".json";
-  if (sharded) place.folder.fetch(shard_names(path));
-  TensorSet set = sharded ? read_sharded_safetensors(path) : read_safetensors(path);
-  if (set.metadata.contains(kVersionKey)) fail_without_receipt(path);
+std::optional<fs::path> ModelFiles::own_config_path(const std::string& component) const {
+  if (!is_replaced(component) || !(replaced_.at(component).folder / "config.json").is_file())
+    return {};
+  return small_file(replaced_.at(component), "config.json");
+}
+
+TensorSet ModelFiles::read(const Place& place, bool has_receipt) {
+  for (const char* description : {kW8a8Description, "config.json"}) {
+    if ((place.folder / description).is_file()) (place.folder / description).fetch();
+  }
+  const std::optional<Location> file = place.file ? place.file : find_weights(place.folder);
+  if (file) opened_.insert(file->fetch());
+  if (file && file->path().extension() != ".json") return read_weights(file->path());
+  const std::vector<std::string> names =
+      file ? shard_names(file->path()) : find_loose_shards(place.folder, has_receipt);
+  place.folder.fetch(names);
+  std::vector<fs::path> shards;
+  shards.reserve(names.size());
+  for (const std::string& name : names) shards.push_back(place.folder.path() / name);
+  opened_.insert(shards.begin(), shards.end());
+  return file ? read_weights(file->path()) : read_weights(shards);
+}
+
+TensorSet ModelFiles::read_with_receipt(const Place& place) {
+  const Location variant = place.folder.parent();
+  variant.fetch({ForeignReceipt::kName, ForeignReceipt::kCompletionName});
+  const ForeignReceipt& receipt = foreign_receipt_.emplace(read_foreign_receipt(variant.path()));
+  TensorSet set = read(place, /*has_receipt=*/true);
+  const int64_t found = std::ranges::count_if(
+      set.tensors, [](const auto& entry) { return entry.second.encoding.has_value(); });
+  if (found != receipt.quantized_layers) {
+    fail("{}: records {} quantized layers, and there are {}. Download the whole of one release.",
+         receipt.path.string(), receipt.quantized_layers, found);
+  }
+  for (const auto& [name, hash] : receipt.sha256) (place.folder / name).fetch();
   return set;
+}
+
+const TensorSet& ModelFiles::tensors(const std::string& component) {
+  if (const auto known = tensors_.find(component); known != tensors_.end()) return known->second;
+  const Place place = place_of(component);
+  const auto beside = [&](const char* name) { return (place.folder.parent() / name).is_file(); };
+  const bool has_receipt =
+      component == "transformer" && place.name() == component && beside(ForeignReceipt::kName);
+  TensorSet set = place.checkpoint ? place.checkpoint->tensors(place.name())
+                  : has_receipt    ? read_with_receipt(place)
+                                   : read(place, /*has_receipt=*/false);
+  return tensors_[component] = std::move(set);
+}
+
+std::multimap<fs::path, std::string> ModelFiles::pinned_hashes() const {
+  std::multimap<fs::path, std::string> hashes;
+  for (const auto& [name, hash] : pins_) {
+    const size_t before = hashes.size();
+    if (fs::is_regular_file(name)) {
+      hashes.emplace(name, hash);
+      continue;
+    }
+    for (const fs::path& path : opened_) {
+      if (path.string().ends_with("/" + name)) hashes.emplace(path, hash);
+    }
+    if (hashes.size() > before) continue;
+    fail("{}: is no file, nor the name of one of the model's weight files. Correct --sha256.",
+         name);
+  }
+  if (!foreign_receipt_) return hashes;
+  const ForeignReceipt& receipt = *foreign_receipt_;
+  for (const auto& [name, hash] : receipt.sha256)
+    hashes.emplace(receipt.path.parent_path() / "transformer" / name, hash);
+  if (!base_ || base_->path() == receipt.path.parent_path()) return hashes;
+  const std::string revision =
+      base_->repository().empty() ? revision_of_folder(base_->path()) : base_->revision();
+  if (revision != receipt.source_revision) {
+    fail(
+        "{}: its source_revision is {}, and {} is {}. Use that revision of the base model, from "
+        "the hub or with its {}.",
+        receipt.path.string(), receipt.source_revision, base_->path().string(),
+        revision.empty() ? "of an unknown one" : revision, ForeignReceipt::kBaseName);
+  }
+  return hashes;
 }
 
 fs::path ModelFiles::tokenizer_path() const {

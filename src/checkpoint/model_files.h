@@ -1,28 +1,50 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/foreign_receipt.h"
 #include "linocut/model.h"
 
 namespace linocut {
 
-// Finds the files of a model in diffusers' layout, some of whose components may be replaced. It
-// fetches a file only when that is asked for, and checks it if it is part of a checkpoint.
+// Finds the files of a model in diffusers' layout, some or all of whose components may come from
+// elsewhere. It fetches a file only when that is asked for, and holds it to any receipt.
 class ModelFiles {
  public:
+  // If the source names one component in place of a model, there is no base yet.
   ModelFiles(const ModelSource& source, Observer& observer);
 
-  const Location& root() const { return root_; }
-  // Null unless linocut wrote the folder.
+  bool names_one_component() const { return lone_; }
+  // Where that one component is.
+  static constexpr const char* kLone = "transformer";
+  // It turned out to be another component.
+  void move_lone_to(const std::string& component);
+  bool has_base() const { return base_.has_value(); }
+  // A hub repository, at the revision that a receipt asks for.
+  void set_base(const std::string& repository);
+
+  // What the source named.
+  const Location& named() const { return named_; }
+  const Location& root() const { return base_ ? *base_ : named_; }
+  bool is_replaced(const std::string& component) const { return replaced_.contains(component); }
+  // Null unless linocut wrote the base.
   const Receipt* receipt() const { return checkpoint_ ? &checkpoint_->receipt() : nullptr; }
 
-  fs::path index_path() const;
-  fs::path config_path(const std::string& component) const;
-  TensorSet tensors(const std::string& component) const;
+  // These two are the base's, if there is one.
+  std::optional<fs::path> index_path() const;
+  std::optional<fs::path> base_config_path(const std::string& component) const;
+  // The one that came with a replacement.
+  std::optional<fs::path> own_config_path(const std::string& component) const;
+  const TensorSet& tensors(const std::string& component);
   // The tokenizer's file or folder, and every file in it that the tokenizer reads.
   fs::path tokenizer_path() const;
   std::vector<fs::path> tokenizer_files() const;
+
+  // Checks the base against the transformer's receipt, and gives the SHA-256 that files must have,
+  // by that receipt and by the source. It knows the files of tensors() so far.
+  std::multimap<fs::path, std::string> pinned_hashes() const;
 
  private:
   struct Place {
@@ -33,14 +55,23 @@ class ModelFiles {
     std::string name() const { return folder.path().filename().string(); }
   };
 
-  Place own_place(const std::string& component) const;
+  static Place place_at(const Location& given, const std::string& component);
+  Place base_place(const std::string& component) const;
   Place place_of(const std::string& component) const;
   fs::path small_file(const Place& place, const std::string& name) const;
+  TensorSet read(const Place& place, bool has_receipt);
+  TensorSet read_with_receipt(const Place& place);
 
-  const Observer& observer_;
-  Location root_;
+  Observer& observer_;
+  Location named_;
+  bool lone_ = false;
+  std::optional<Location> base_;
   std::shared_ptr<const Checkpoint> checkpoint_;
   std::map<std::string, Place> replaced_;
+  std::map<std::string, TensorSet> tensors_;
+  std::optional<ForeignReceipt> foreign_receipt_;
+  std::map<std::string, std::string> pins_;
+  std::set<fs::path> opened_;
 };
 
 }  // namespace linocut

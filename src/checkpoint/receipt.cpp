@@ -63,6 +63,13 @@ Receipt parse(const Json& json, const fs::path& path) {
 
 }  // namespace
 
+void fail_without_receipt(const fs::path& part) {
+  fail(
+      "{}: is part of a linocut checkpoint whose receipt, {}, is missing. The checkpoint is "
+      "unfinished or incomplete: download or make it again.",
+      part.string(), kReceiptName);
+}
+
 Receipt read_receipt(const fs::path& path) {
   const std::string text = read_file(path);
   const Json json = parse_json_object(text, path.string());

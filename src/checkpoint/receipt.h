@@ -34,6 +34,8 @@ struct Receipt {
   std::map<std::string, FileRecord> files;
 };
 
+[[noreturn]] void fail_without_receipt(const std::filesystem::path& part);
+
 Receipt read_receipt(const std::filesystem::path& path);
 std::string to_json(const Receipt& receipt);
 

@@ -24,6 +24,8 @@ struct SchemeForm {
   DType weight = DType::kBf16;
   DType input = DType::kBf16;
   int rotation = 1;
+
+  bool operator==(const SchemeForm&) const = default;
 };
 
 inline SchemeForm form_of(Scheme scheme, int64_t inputs) {

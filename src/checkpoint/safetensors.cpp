@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <memory>
-#include <set>
 
 #include "checkpoint/checksums.h"
 #include "core/fail.h"
@@ -105,18 +104,6 @@ Extent parse_entry(const fs::path& path, const std::string& name, const Json& en
   return extent;
 }
 
-std::map<std::string, std::string> read_index(const fs::path& index) {
-  const Json listing = read_json_object(index).value("weight_map", Json());
-  const auto is_file_name = [](const Json& name) {
-    return name.is_string() && name.get<std::string>().ends_with(".safetensors") &&
-           name.get<std::string>().find_first_of(std::string("/\0", 2)) == std::string::npos;
-  };
-  if (!listing.is_object() || !std::all_of(listing.begin(), listing.end(), is_file_name)) {
-    fail_damaged(index, "its weight_map must give each tensor a .safetensors file in this folder");
-  }
-  return listing;
-}
-
 }  // namespace
 
 TensorSet read_safetensors(const fs::path& path) {
@@ -149,37 +136,6 @@ TensorSet read_safetensors(const fs::path& path) {
     fail_damaged(path, fmt::format("the file is {}: it has {} bytes, and its header describes {}",
                                    data_start + end > file->size() ? "truncated" : "too long",
                                    file->size(), data_start + end));
-  }
-  return set;
-}
-
-std::vector<std::string> shard_names(const fs::path& index) {
-  std::set<std::string> names;
-  for (const auto& [tensor, shard] : read_index(index)) names.insert(shard);
-  return {names.begin(), names.end()};
-}
-
-TensorSet read_sharded_safetensors(const fs::path& index) {
-  auto unseen = read_index(index);
-  TensorSet set{index.string()};
-  for (const std::string& name : shard_names(index)) {
-    TensorSet shard = read_safetensors(index.parent_path() / name);
-    for (const auto& [tensor, stored] : shard.tensors) {
-      const auto listed = unseen.extract(tensor);
-      if (listed.empty() || listed.mapped() != name) {
-        fail(
-            "{}: holds tensor {:?}, which {} does not list there. Take every shard and the index "
-            "from the same model.",
-            shard.origin, tensor, index.filename().string());
-      }
-    }
-    set.tensors.merge(shard.tensors);
-    set.metadata.merge(shard.metadata);
-  }
-  if (!unseen.empty()) {
-    const auto& [tensor, name] = *unseen.begin();
-    fail_damaged(index.parent_path() / name,
-                 fmt::format("tensor {:?} is missing, though the index lists it here", tensor));
   }
   return set;
 }

@@ -8,11 +8,6 @@ namespace linocut {
 // Checks the header against the file, and reads no tensor.
 TensorSet read_safetensors(const fs::path& path);
 
-// The names of the files that a `.index.json` lists. They lie beside it.
-std::vector<std::string> shard_names(const fs::path& index);
-// Also checks that each shard holds exactly what the index says.
-TensorSet read_sharded_safetensors(const fs::path& index);
-
 // Lays out a file, whose tensors any number of threads may then fill in any order.
 class SafetensorsWriter {
  public:

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/convert.h"
+#include "core/fail.h"
 
 namespace linocut {
 
@@ -41,6 +42,10 @@ StoredTensor StoredTensor::for_random_access() const {
 
 int64_t StoredTensor::elements() const { return element_count(shape); }
 
+int64_t StoredTensor::row_elements() const {
+  return shape.size() > 1 ? element_count({shape.begin() + 1, shape.end()}) : elements();
+}
+
 void StoredTensor::read_floats(int64_t first, std::span<float> to) const {
   if (type == DType::kF32) return read(first * sizeof(float), std::as_writable_bytes(to));
   thread_local std::vector<std::byte> spare;
@@ -48,10 +53,21 @@ void StoredTensor::read_floats(int64_t first, std::span<float> to) const {
   std::vector<std::byte> raw = std::move(spare);
   raw.resize(packed_bytes(type.value(), to.size()));
   read(packed_bytes(*type, first), raw);
-  const size_t run = has_blocks(*type) ? shape.back() : to.size();
+  const size_t run = has_blocks(*type) ? row_elements() : to.size();
   for (size_t at = 0; at < to.size(); at += run)
     widen(*type, &raw[packed_bytes(*type, at)], run, &to[at]);
   spare = std::move(raw);
+}
+
+std::optional<StoredTensor> TensorSet::take(const std::string& name) {
+  auto found = tensors.extract(name);
+  return found.empty() ? std::nullopt : std::optional(std::move(found.mapped()));
+}
+
+StoredTensor TensorSet::require(const std::string& name) {
+  if (auto tensor = take(name)) return *tensor;
+  fail("{}: tensor {:?} is missing. Use a complete file, with the config that was saved beside it.",
+       origin, name);
 }
 
 std::vector<float> StoredTensor::read_all() const {

@@ -42,6 +42,7 @@ struct StoredTensor {
 
   StoredTensor for_random_access() const;
   int64_t elements() const;
+  int64_t row_elements() const;  // a vector is one row
   // Reads elements from `first` on, or whole rows of a type with blocks. Codes come out unscaled.
   void read_floats(int64_t first, std::span<float> to) const;
   std::vector<float> read_all() const;
@@ -58,6 +59,11 @@ struct TensorSet {
   // From a receipt.
   std::map<std::string, LayerRecipe> layers;
   std::optional<int> quantized_layers;
+
+  // Removes the tensor, if it is there.
+  std::optional<StoredTensor> take(const std::string& name);
+  // The same, or an error.
+  StoredTensor require(const std::string& name);
 };
 
 int64_t element_count(const Shape& shape);

@@ -104,23 +104,39 @@ void find_fp4_scales(std::span<Binding> bindings, std::string_view stage, Observ
   }
 }
 
+void require_finite(const Binding& binding, std::span<const float> values) {
+  if (std::isfinite(largest_magnitude(values.data(), values.size()))) return;
+  fail(
+      "{}: tensor {:?} holds values that are not finite. The file is damaged: download or make "
+      "it again.",
+      binding.values.origin, binding.name);
+}
+
+void require_finite(std::span<const Binding> bindings, Observer& observer) {
+  const std::vector<Piece> pieces = cut_into_pieces(bindings);
+  stream(pieces.size(), "verify", observer, [&](int64_t i) {
+    const Binding& binding = *pieces[i].binding;
+    for_each_row(pieces[i], [&](int64_t, const float* row) {
+      require_finite(binding, {row, static_cast<size_t>(pieces[i].cols)});
+    });
+    if (binding.scales && pieces[i].first == 0) require_finite(binding, binding.scales->read_all());
+  });
+}
+
 void read_piece(const Piece& piece, const Tensor& to) {
   const Binding& binding = *piece.binding;
   const std::span scales(to.scales, to.scales != nullptr ? piece.rows : 0);
   std::fill(scales.begin(), scales.end(), binding.fp4_scale);
   if (binding.values.type == to.type) {
     copy_rows(piece, to);
+  } else if (binding.values.type == DType::kMxFp8) {
+    for_each_row(piece,
+                 [&](int64_t row, const float* values) { store_fp8_row_exactly(values, to, row); });
   } else {
     for_each_row(piece, [&](int64_t row, const float* values) { store_row(values, to, row); });
   }
   if (binding.scales) read_scales(*binding.scales, piece.first, scales);
-  if (!std::all_of(scales.begin(), scales.end(),
-                   [](float scale) { return std::isfinite(scale); })) {
-    fail(
-        "{}: tensor {:?} holds values that are not finite. The file is damaged: download or make "
-        "it again.",
-        binding.values.origin, binding.name);
-  }
+  require_finite(binding, scales);
 }
 
 Tensor read_packed(const Piece& piece, DType type) {

@@ -27,6 +27,10 @@ void for_each_row(const Piece& piece, const std::function<void(int64_t, const fl
 // NVFP4's global scale takes a pass of its own over each tensor that is to become FP4.
 void find_fp4_scales(std::span<Binding> bindings, std::string_view stage, Observer& observer);
 
+void require_finite(const Binding& binding, std::span<const float> values);
+// Reads every value and scale, to the same end.
+void require_finite(std::span<const Binding> bindings, Observer& observer);
+
 // Fills a host tensor with the piece, converted or quantized to that tensor's type. Loading and
 // writing both come through here, which is why they give the same bits.
 void read_piece(const Piece& piece, const Tensor& to);

@@ -22,14 +22,16 @@ void WeightList::vector(Tensor& to, const std::string& name, const Shape& shape,
   weights_.back().addend = addend;
 }
 
-void WeightList::matrix(Tensor& to, const Names& layers, const Shape& outputs,
-                        const Shape& inputs) {
+void WeightList::matrix(Layer& to, const Names& layers, const Shape& outputs, const Shape& inputs) {
   std::vector<Weight::Part> parts;
   for (size_t i = 0; i < layers.size(); ++i) {
     parts.push_back({layers[i] + ".weight", inputs});
     parts.back().shape.insert(parts.back().shape.begin(), outputs[i]);
   }
-  add(WeightKind::kMatrix, parts, to, Tensor::shaped(dense_type_, total(outputs), inputs[0]));
+  add(WeightKind::kMatrix, parts, to.weight,
+      Tensor::shaped(dense_type_, total(outputs), inputs[0]));
+  weights_.back().owner = &to;
+  to.input.type = dense_type_;
 }
 
 void WeightList::biases(Tensor& to, const Names& layers, const Shape& outputs) {
@@ -40,21 +42,19 @@ void WeightList::biases(Tensor& to, const Names& layers, const Shape& outputs) {
 
 void WeightList::linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs,
                         Bias bias) {
-  matrix(to.weight, layers, outputs, {inputs});
-  to.input.type = dense_type_;
+  matrix(to, layers, outputs, {inputs});
   if (bias == Bias::kYes) biases(to.bias, layers, outputs);
 }
 
 void WeightList::large_linear(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs,
                               Bias bias) {
   if (bias == Bias::kYes) biases(to.bias, layers, outputs);
-  matrix(to.weight, layers, outputs, {inputs});
+  matrix(to, layers, outputs, {inputs});
   weights_.back().layer = &to;
 }
 
 void WeightList::pointwise(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs) {
-  matrix(to.weight, layers, outputs, {inputs, 1, 1});
-  to.input.type = dense_type_;
+  matrix(to, layers, outputs, {inputs, 1, 1});
   biases(to.bias, layers, outputs);
 }
 
@@ -79,9 +79,25 @@ std::string WeightList::without_prefix(const std::string& name) const {
   return name;
 }
 
+WeightList::Names WeightList::aliases_of(const std::string& name) const {
+  Names aliases{name};
+  for (const Naming& naming : namings_) {
+    std::string& alias = aliases.emplace_back(name);
+    for (const auto& [own, theirs] : naming) {
+      const size_t anchor = own.starts_with('^') ? 1 : 0;
+      const size_t at = alias.find(own.substr(anchor));
+      if (anchor == 1 ? at == 0 : at != std::string::npos)
+        alias.replace(at, own.size() - anchor, theirs);
+    }
+  }
+  return aliases;
+}
+
 bool WeightList::ignores(const std::string& name) const {
-  return std::any_of(ignored_.begin(), ignored_.end(),
-                     [&](const std::string& prefix) { return name.starts_with(prefix); });
+  return std::ranges::any_of(ignored_, [&](const std::string& prefix) {
+    return std::ranges::any_of(aliases_of(prefix),
+                               [&](const auto& alias) { return name.starts_with(alias); });
+  });
 }
 
 }  // namespace linocut

@@ -30,6 +30,7 @@ struct Weight {
   Layer* layer = nullptr;         // if it may be quantized
   StoredTensor* table = nullptr;  // for kHostTable
   float addend = 0;               // to each element of a vector, as it loads
+  Layer* owner = nullptr;         // of any linear layer's matrix
 };
 
 enum class Bias : uint8_t { kNo, kYes };
@@ -39,6 +40,9 @@ enum class Bias : uint8_t { kNo, kYes };
 class WeightList {
  public:
   using Names = std::vector<std::string>;
+  // Replacements, each made once and in order, that turn a name into another program's. Parts of a
+  // weight that get the same name are one tensor there. "^" matches the start.
+  using Naming = std::vector<std::pair<std::string, std::string>>;
 
   explicit WeightList(DType dense_type = DType::kBf16) : dense_type_(dense_type) {}
 
@@ -62,13 +66,19 @@ class WeightList {
   // Files may put one of these before any name. The first that matches counts.
   void allow_prefixes(Names prefixes) { optional_prefixes_ = std::move(prefixes); }
 
+  // The first is ComfyUI's.
+  void add_naming(Naming naming) { namings_.push_back(std::move(naming)); }
+
   DType dense_type() const { return dense_type_; }
   const std::vector<Weight>& weights() const { return weights_; }
   std::string without_prefix(const std::string& name) const;
+  // The name itself, and then under each naming.
+  Names aliases_of(const std::string& name) const;
+  const Names& ignored() const { return ignored_; }
   bool ignores(const std::string& name) const;
 
  private:
-  void matrix(Tensor& to, const Names& layers, const Shape& outputs, const Shape& inputs);
+  void matrix(Layer& to, const Names& layers, const Shape& outputs, const Shape& inputs);
   void biases(Tensor& to, const Names& layers, const Shape& outputs);
   void add(WeightKind kind, std::vector<Weight::Part> parts, Tensor& to, const Tensor& shape);
 
@@ -76,6 +86,7 @@ class WeightList {
   std::vector<Weight> weights_;
   Names ignored_;
   Names optional_prefixes_;
+  std::vector<Naming> namings_;
 };
 
 }  // namespace linocut

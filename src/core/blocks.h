@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include "core/elements.h"
 #include "core/tensor.h"
 
@@ -12,9 +14,9 @@ template <int kAligned>
 LINOCUT_SHARED uint64_t eight_bytes(const uint8_t* from) {
   uint64_t bytes = 0;
 #ifdef __CUDA_ARCH__
-  if constexpr (kAligned == 8) return *reinterpret_cast<const uint64_t*>(from);
-  for (int i = 0; i < 4; ++i)
-    bytes |= uint64_t{reinterpret_cast<const uint16_t*>(from)[i]} << 16 * i;
+  using Word = std::conditional_t<kAligned == 8, uint64_t, uint16_t>;
+  for (int i = 0; i < 8 / kAligned; ++i)
+    bytes |= uint64_t{reinterpret_cast<const Word*>(from)[i]} << 16 * i;
 #else
   memcpy(&bytes, from, sizeof bytes);
 #endif

@@ -120,7 +120,7 @@ LINOCUT_VECTORIZED void widen(DType type, const void* from, int64_t count, float
 LINOCUT_VECTORIZED void store_fp8_row_exactly(const float* __restrict from, const Tensor& to,
                                               int64_t row) {
   const float least = scale_for(largest_of(from, to.cols), kFp8Max);
-  const float scale = to.scales[row] = std::exp2(std::ceil(std::log2(least) - 1e-3F));
+  const float scale = to.scales[row] = power_of_two_from(least);
   const float inverse = 1 / scale;
   auto* codes = to.row<uint8_t>(row);
   for (int64_t i = 0, cols = to.cols; i < cols; ++i) codes[i] = to_fp8(from[i] * inverse);

@@ -100,21 +100,36 @@ LINOCUT_SHARED float scale_for(float largest_magnitude, float largest_code) {
   return scale < kFloor ? kFloor : scale;
 }
 
-// To run on INT8 tensor cores, an FP4 row is spread over INT8's range by its largest block scale.
+// The least one that is not below x, short of a rounding error. It keeps what is not finite.
+LINOCUT_SHARED float power_of_two_from(float x) {
+  return float_of(
+      select_bits(bits_of(x) < 0x7F000000, (bits_of(x) + 0x7FFF00) & 0x7F800000, bits_of(x)));
+}
+
+// To run on 8-bit tensor cores, an FP4 row is spread over their range by its largest block scale.
+// For FP8 the step is a power of two, so that most products stay exact.
 class Fp4Expansion {
  public:
-  LINOCUT_SHARED explicit Fp4Expansion(uint8_t largest_block_scale)
-      : step_(scale_for(kFp4Max * from_fp8(largest_block_scale), kInt8Max)), inverse_(1 / step_) {}
+  LINOCUT_SHARED Fp4Expansion(uint8_t largest_block_scale, bool to_fp8)
+      : to_fp8_(to_fp8),
+        step_(scale_for(kFp4Max * from_fp8(largest_block_scale), to_fp8 ? kFp8Max : kInt8Max)) {
+    if (to_fp8) step_ = power_of_two_from(step_);
+    inverse_ = 1 / step_;
+  }
 
   // What the row's scale is multiplied by.
   LINOCUT_SHARED float step() const { return step_; }
+  LINOCUT_SHARED float scaled(int code, float block_scale) const {
+    return from_fp4(code) * (block_scale * inverse_);
+  }
   LINOCUT_SHARED uint8_t expand(int code, float block_scale) const {
-    return to_int8(from_fp4(code) * (block_scale * inverse_));
+    return (to_fp8_ ? to_fp8 : to_int8)(scaled(code, block_scale));
   }
 
  private:
+  bool to_fp8_;
   float step_;
-  float inverse_;
+  float inverse_ = 0;
 };
 
 // One step of the Hadamard rotation, short of its factor of 1/2: the 4x4 matrix of ones with -1 on

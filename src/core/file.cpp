@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <random>
@@ -144,6 +145,15 @@ void StagedPath::commit() {
 
 fs::path installed(const fs::path& path) {
   return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / path;
+}
+
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code unreadable;
+  for (const auto& entry : fs::directory_iterator(folder, unreadable))
+    names.push_back(entry.path().filename());
+  std::sort(names.begin(), names.end());
+  return names;
 }
 
 std::string read_file(const fs::path& path, int64_t max_bytes) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace linocut {
 
@@ -60,6 +61,9 @@ class StagedPath {
 
 // A path under the prefix that the program is installed in, or under its build tree.
 fs::path installed(const fs::path& path);
+
+// Sorted. A folder that cannot be read has none.
+std::vector<std::string> names_in(const fs::path& folder);
 
 std::string read_file(const fs::path& path, int64_t max_bytes = int64_t{256} << 20);
 

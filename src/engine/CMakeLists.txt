@@ -1,5 +1,6 @@
 add_library(linocut_engine STATIC
-  activations.cpp benchmark.cpp device.cpp engine.cpp inspect.cpp job.cpp layer_trial.cpp
+  activations.cpp adapters.cpp benchmark.cpp device.cpp engine.cpp identity.cpp inspect.cpp job.cpp
+  layer_trial.cpp
   open_model.cpp pipeline.cpp probe.cpp prompt_cache.cpp prompts.cpp quantize.cpp recipes.cpp render.cpp verify.cpp)
 target_compile_definitions(linocut_engine PUBLIC LINOCUT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(linocut_engine PUBLIC linocut_image linocut_sampling linocut_tokenizer)

@@ -153,7 +153,7 @@ std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
   for (const Job& job : std::span(run.jobs).subspan(run.fitting))
     watcher.held_out_passes += job.settings.steps * job.prompts.size();
   for (const BoundLayer* layer : model.layers()) {
-    if (layer->recipe.scheme != Scheme::kNone) fail_as_quantized(*layer);
+    if (!layer->is_dense()) fail_as_quantized(*layer);
     watcher.streamed[layer->layer] = layer;
   }
   const auto work_of = [&](const Job& job) -> Work {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/checksums.h"
 #include "checkpoint/loader.h"
 #include "core/fail.h"
 #include "core/stopwatch.h"
@@ -23,8 +24,13 @@ Usage Engine::usage() {
 }
 
 void Engine::prepare() {
+  if (workspace_) return;
   usage_ = {backend().info().id, backend().info().name};
-  model_.bind();
+  model_.bind([&](const std::string& component) {
+    return recipe_ ? !recipe_->empty() : needs_dense(quantization_, component);
+  });
+  hashing_ =
+      std::async(std::launch::async, check_sha256, model_.pinned_hashes(), std::cref(observer_));
   usage_.idle_bytes = backend().peak_bytes();
   if (!recipe_) recipe_ = choose_recipe(model_, quantization_, device_, observer_);
   model_.apply(*recipe_);
@@ -42,13 +48,27 @@ void Engine::load() {
   }
   auto first = load_weights(std::move(transformer), backend(), "load transformer", observer_);
   usage_.transformer_peak_bytes = backend().peak_bytes();
-  weights_ = {first, load_weights(std::move(rest), backend(), "load the rest", observer_)};
+  auto second = load_weights(std::move(rest), backend(), "load the rest", observer_);
+  hashing_.get();
+  weights_ = {first, second};
   usage_.load_peak_bytes = backend().peak_bytes();
   usage_.load_s = watch.seconds();
 }
 
+void Engine::use_loras(const std::vector<Lora>& loras) {
+  prepare();
+  if (adapters_ ? adapters_->loras() == loras : loras.empty()) return;
+  const auto forget_prompts = [&] {
+    if (adapters_ && adapters_->reach_the_encoder()) prompts_ = {};
+  };
+  forget_prompts();
+  adapters_.reset();
+  if (!loras.empty()) adapters_.emplace(model_, loras, backend(), observer_);
+  forget_prompts();
+}
+
 void Engine::compute(const Work& work, std::string_view what) {
-  if (!workspace_) prepare();
+  prepare();
   const int64_t working = working_bytes(work);
   if (weights_.empty() || working > workspace_->bytes()) {
     const int64_t weights = model_.weight_bytes();
@@ -67,7 +87,7 @@ void Engine::compute(const Work& work, std::string_view what) {
 
 Rendering Engine::run(Job job, std::vector<Op>* log) {
   job.resident_threads = backend().info().resident_threads;
-  if (!workspace_) prepare();
+  use_loras(job.loras);
   model_.choose_attention(attention_, {job.settings.width, job.settings.height});
   Rendering result;
   compute(

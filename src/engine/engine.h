@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/adapters.h"
 #include "engine/device.h"
 #include "engine/render.h"
 #include "ops/workspace.h"
@@ -17,6 +18,8 @@ class Engine {
   Usage usage();
 
   Job make_job(const Request& request) { return linocut::make_job(model_, request, observer_); }
+  // For the work from now on.
+  void use_loras(const std::vector<Lora>& loras);
   // Loads the weights, unless they and the work, which `what` describes, do not fit.
   void compute(const Work& work, std::string_view what);
   // With a log, each operation is appended to it and stamped.
@@ -34,6 +37,8 @@ class Engine {
   std::optional<Recipe> recipe_;
   std::optional<Workspace> workspace_;  // once the model is bound
   std::vector<std::shared_ptr<std::byte>> weights_;
+  std::optional<Adapters> adapters_;
+  std::shared_future<void> hashing_;  // beside the loading
   PromptCache prompts_;
   Usage usage_;
 };

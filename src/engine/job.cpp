@@ -110,7 +110,8 @@ Job make_job(OpenModel& model, const Request& request, Observer& observer) {
           .prompts = {tokenize(model, request.prompt, observer)},
           .seed = request.seed,
           .rng = request.rng,
-          .truncates_pixels = family.truncates_pixels};
+          .truncates_pixels = family.truncates_pixels,
+          .loras = request.loras};
   warn_of_untrained_size(model.nearest_variant().trained, job.settings, observer);
   if (job.settings.guided()) {
     const std::string& negative = request.negative_prompt;
@@ -128,7 +129,7 @@ Job make_random_job(const OpenModel& model, const Request& request, int tokens) 
   if (tokens < 1 || tokens > most) {
     fail("a prompt of {} tokens is not possible. Choose from 1 to {}.", tokens, most);
   }
-  Job job{.settings = settle(model, request), .seed = request.seed};
+  Job job{.settings = settle(model, request), .seed = request.seed, .loras = request.loras};
   const auto draw = [&](uint64_t seed) {
     std::mt19937 random(seed);
     job.prompts.emplace_back(limits.dropped_tokens + tokens);

@@ -13,6 +13,7 @@ struct Job {
   Rng rng = Rng::kCpu;
   int64_t resident_threads = 0;  // of the card, for Rng::kCuda
   bool truncates_pixels = false;
+  std::vector<Lora> loras;
 };
 
 // Fills in the variant's defaults, or refuses the request.

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 
 #include "checkpoint/loader.h"
@@ -11,32 +12,10 @@
 namespace linocut {
 namespace {
 
-const Variant* find_variant(const Family& family, const std::string& name) {
-  if (name.empty()) return nullptr;
-  for (const Variant& variant : family.variants) {
-    if (variant.name == name || variant.repository == name) return &variant;
-  }
-  return nullptr;
-}
-
-const Family& family_with_variant(const std::string& name) {
-  for (const Family& family : families()) {
-    if (find_variant(family, name) != nullptr) return family;
-  }
-  fail("{:?} is not a known architecture. Choose from {}.", name, variant_names(families()));
-}
-
-const Family& family_of(const Config& index) {
-  std::vector<std::string> classes;
-  for (const Family& family : families()) {
-    if (index.text("_class_name") == family.pipeline_class) return family;
-    classes.push_back(family.pipeline_class);
-  }
-  index.refuse("_class_name", fmt::format("{}", fmt::join(classes, ", ")));
-}
-
 ComponentInfo describe(const BoundComponent& component, DType dense_type) {
-  ComponentInfo info{.name = component.name, .quantized_layers = component.quantized_layers()};
+  ComponentInfo info{.name = component.name,
+                     .quantized_layers = component.quantized_layers(),
+                     .dialect = component.dialect};
   const auto count = [&](std::span<const Binding> bindings) {
     info.resident_bytes += resident_bytes(bindings);
     for (const Binding& binding : bindings) ++info.stored_types[binding.values.type_name];
@@ -47,9 +26,14 @@ ComponentInfo describe(const BoundComponent& component, DType dense_type) {
   for (const BoundLayer& layer : component.layers) {
     count(layer.bindings);
     info.parameters += layer.parameters();
-    info.large_parameters[name_of(layer.recipe.scheme)] += layer.parameters();
     if (layer.layer->eight_bit_attention) ++info.eight_bit_attentions;
-    schemes.insert(layer.recipe.scheme == Scheme::kNone ? "bf16" : name_of(layer.recipe.scheme));
+    for (size_t i = 0; i < layer.names.size(); ++i) {
+      const std::string format = layer.format_of(i);
+      info.large_parameters[format == "bf16" ? "none" : format] +=
+          layer.bindings[i].values.elements();
+      info.formats[format].push_back(layer.names[i]);
+      schemes.insert(format);
+    }
   }
   if (schemes.empty()) schemes.insert(dense_type == DType::kF32 ? "fp32" : "bf16");
   info.precision = fmt::format("{}", fmt::join(schemes, "+"));
@@ -58,45 +42,19 @@ ComponentInfo describe(const BoundComponent& component, DType dense_type) {
 
 }  // namespace
 
-std::string variant_names(std::span<const Family> among) {
-  std::vector<std::string> names;
-  for (const Family& family : among) {
-    for (const Variant& variant : family.variants) names.push_back(variant.name);
-  }
-  return fmt::format("{}", fmt::join(names, ", "));
+OpenModel::OpenModel(const ModelSource& source, Observer& observer, Scope scope)
+    : variant_given_(!source.variant.empty()) {
+  identity_ = source.synthetic ? identify_synthetic(source.model)
+                               : identify(source, files_.emplace(source, observer), scope);
+  model_ =
+      family().create({[&](const std::string& name) { return configs().at(name); },
+                       source.vae_in_f32 ? DType::kF32 : DType::kBf16, !lone_component().empty()});
+  if (variant() == nullptr && files().has_base())
+    identity_.variant = find_variant(family(), model_->likely_variant());
 }
 
-OpenModel::OpenModel(const ModelSource& source, Observer& observer) {
-  std::vector<std::string> clues;  // to the variant, the surest first
-  const DType vae_type = source.vae_in_f32 ? DType::kF32 : DType::kBf16;
-  if (source.synthetic) {
-    family_ = &family_with_variant(source.model);
-    const auto built_in = [&](const std::string& name) {
-      const auto found = family_->full_size.find(name);
-      return Config(found == family_->full_size.end() ? "{}" : found->second,
-                    "the built-in " + name);
-    };
-    model_ = family_->create({built_in, vae_type});
-    clues = {source.model};
-  } else {
-    const ModelFiles& files = files_.emplace(source, observer);
-    const Config index(files.index_path());
-    family_ = &family_of(index);
-    const auto stored = [&](const std::string& name) {
-      return name == Blueprint::kIndex ? index : Config(files.config_path(name));
-    };
-    model_ = family_->create({stored, vae_type});
-    clues = {files.root().repository(), files.receipt() != nullptr ? files.receipt()->variant : "",
-             index.text("_linocut_variant"), model_->likely_variant()};
-  }
-  variant_ = find_variant(*family_, source.variant);
-  if (variant_ == nullptr && !source.variant.empty()) {
-    fail("{:?} is not a variant of {}. Choose from {}.", source.variant, family_->name,
-         variant_names({family_, 1}));
-  }
-  for (const std::string& clue : clues) {
-    if (variant_ == nullptr) variant_ = find_variant(*family_, clue);
-  }
+const WeightList& OpenModel::weights_of(const std::string& component) const {
+  return std::ranges::find(model_->components(), component, &Component::name)->weights;
 }
 
 const Tokenizer& OpenModel::tokenizer() {
@@ -110,13 +68,25 @@ const Tokenizer& OpenModel::tokenizer() {
   return tokenizer_.emplace(std::move(tokenizer));
 }
 
-void OpenModel::bind() {
+void OpenModel::bind(const std::function<bool(const std::string&)>& decodes) {
   std::vector<BoundComponent> bound;
   for (const auto& [name, weights] : model_->components()) {
-    bound.push_back(
-        linocut::bind(name, weights, files_ ? files_->tensors(name) : synthetic_tensors(weights)));
+    if (!lone_component().empty() && name != lone_component()) continue;
+    TensorSet set = files_ ? files_->tensors(name) : synthetic_tensors(weights);
+    if (files_ && name == "transformer")
+      check_base_model(set, identity_, files_->root().repository(), variant_given_);
+    bound.push_back(linocut::bind(name, weights, std::move(set),
+                                  decodes(name) ? Foreign::kDecode : Foreign::kKeepPacked));
   }
   components_ = std::move(bound);
+}
+
+void OpenModel::bind(Foreign foreign) {
+  bind([&](const std::string&) { return foreign == Foreign::kDecode; });
+}
+
+std::multimap<fs::path, std::string> OpenModel::pinned_hashes() const {
+  return files_ ? files_->pinned_hashes() : std::multimap<fs::path, std::string>();
 }
 
 void OpenModel::apply(const Recipe& recipe) {
@@ -124,9 +94,9 @@ void OpenModel::apply(const Recipe& recipe) {
     for (BoundLayer& layer : component.layers) {
       const auto wanted = recipe.find(layer.key());
       if (wanted == recipe.end()) continue;
-      if (layer.recipe.scheme == Scheme::kNone) {
+      if (layer.is_dense()) {
         layer = with_recipe(layer, wanted->second, *layer.layer);
-      } else if (layer.recipe.scheme != wanted->second.scheme) {
+      } else if (layer.format_of(0) != name_of(wanted->second.scheme)) {
         fail_as_quantized(layer);
       }
     }
@@ -160,22 +130,21 @@ int64_t OpenModel::weight_bytes() const {
 }
 
 ModelInfo OpenModel::info() const {
-  ModelInfo info{.family = family_->name, .side = side()};
-  if (variant_ != nullptr) {
-    info.variant = variant_->name;
-    info.description = variant_->description;
+  ModelInfo info{.family = family().name, .side = side()};
+  if (variant() != nullptr) {
+    info.variant = variant()->name;
+    info.description = variant()->description;
   }
   if (files_ && files_->receipt() != nullptr)
     info.format_version = files_->receipt()->format_version;
-  for (size_t i = 0; i < components_.size(); ++i)
-    info.components.push_back(
-        describe(components_[i], model_->components()[i].weights.dense_type()));
+  for (const BoundComponent& component : components_)
+    info.components.push_back(describe(component, weights_of(component.name).dense_type()));
   return info;
 }
 
 void fail_as_quantized(const BoundLayer& layer) {
   fail("{}: layer {:?} is already quantized, as {}. Start from the dense model.",
-       layer.bindings[0].values.origin, layer.names[0], name_of(layer.recipe.scheme));
+       layer.bindings[0].values.origin, layer.names[0], layer.format_of(0));
 }
 
 }  // namespace linocut

@@ -1,9 +1,8 @@
 #pragma once
 
 #include "checkpoint/binding.h"
-#include "checkpoint/model_files.h"
+#include "engine/identity.h"
 #include "linocut/pipeline.h"
-#include "models/model.h"
 #include "tokenizer/tokenizer.h"
 
 namespace linocut {
@@ -12,23 +11,31 @@ namespace linocut {
 // them.
 class OpenModel {
  public:
-  OpenModel(const ModelSource& source, Observer& observer);
+  OpenModel(const ModelSource& source, Observer& observer, Scope scope = Scope::kWhole);
 
   const Model& model() const { return *model_; }
-  const Family& family() const { return *family_; }
+  const Family& family() const { return *identity_.family; }
   // Null if it cannot be told.
-  const Variant* variant() const { return variant_; }
+  const Variant* variant() const { return identity_.variant; }
   const Variant& nearest_variant() const {
-    return variant_ != nullptr ? *variant_ : family_->variants[0];
+    return variant() != nullptr ? *variant() : family().variants[0];
   }
   int side() const { return nearest_variant().side; }
+  const std::map<std::string, Config>& configs() const { return identity_.configs; }
+  // Empty unless the model is only that one component.
+  const std::string& lone_component() const { return identity_.lone_component; }
+  const WeightList& weights_of(const std::string& component) const;
   bool is_synthetic() const { return !files_; }
   // Neither is there for a synthetic model.
   const ModelFiles& files() const { return files_.value(); }
   const Tokenizer& tokenizer();
 
-  // Each layer then has the form that its file has.
-  void bind();
+  // Each layer then has the form that its file has. In the components that `decodes`, another
+  // program's layers are dense.
+  void bind(const std::function<bool(const std::string& component)>& decodes);
+  void bind(Foreign foreign = Foreign::kKeepPacked);
+  // Once bound.
+  std::multimap<fs::path, std::string> pinned_hashes() const;
   // Dense layers that the recipe names will be quantized as they are read.
   void apply(const Recipe& recipe);
   // For images of this size.
@@ -41,16 +48,13 @@ class OpenModel {
 
  private:
   std::optional<ModelFiles> files_;
-  const Family* family_ = nullptr;
-  const Variant* variant_ = nullptr;
+  Identity identity_;
+  bool variant_given_;
   std::unique_ptr<Model> model_;
   std::optional<Tokenizer> tokenizer_;
   std::vector<BoundComponent> components_;
 };
 
 [[noreturn]] void fail_as_quantized(const BoundLayer& layer);
-
-// For messages.
-std::string variant_names(std::span<const Family> among);
 
 }  // namespace linocut

@@ -22,6 +22,9 @@ std::string parameters_text(const Request& request, const Settings& settings,
   if (settings.guided() && !settings.uncond_skip_layers.empty()) {
     text += fmt::format(", Uncond skip layers: {}", fmt::join(settings.uncond_skip_layers, " "));
   }
+  for (const auto& [file, weight] : request.loras) {
+    text += fmt::format(", LoRA: {:?} {}", fs::path(file).stem().string(), weight);
+  }
   for (const ComponentInfo& component : model.components) {
     text += fmt::format(", {}: {}", component.name, component.precision);
     if (component.eight_bit_attentions == 0) continue;

@@ -71,7 +71,7 @@ Recipe probe_layers(const PipelineOptions& dense, Recipe recipe,
   const auto work = [&] {
     Device device(dense.device, std::launch::deferred, observer);
     OpenModel model(dense.source, observer);
-    model.bind();
+    model.bind(Foreign::kDecode);
     std::vector<Job> jobs;
     jobs.reserve(requests.size());
     for (const Request& request : requests) jobs.push_back(make_job(model, request, observer));

@@ -1,21 +1,27 @@
+#include <algorithm>
+
 #include "checkpoint/checkpoint_writer.h"
+#include "checkpoint/checksums.h"
+#include "checkpoint/comfy_writer.h"
+#include "core/fail.h"
 #include "engine/recipes.h"
 
 namespace linocut {
 namespace {
 
 void copy_descriptions(const OpenModel& model, CheckpointWriter& writer) {
-  const ModelFiles& files = model.files();
-  writer.copy("model_index.json", files.index_path());
-  writer.copy("scheduler/scheduler_config.json", files.config_path("scheduler"));
-  const std::vector<fs::path> tokenizer = files.tokenizer_files();
+  for (const auto& [name, config] : model.configs()) {
+    const char* suffix = name == Blueprint::kIndex ? ".json"
+                         : name == "scheduler"     ? "/scheduler_config.json"
+                                                   : "/config.json";
+    writer.add_text(name + suffix, config.source());
+  }
+  const std::vector<fs::path> tokenizer = model.files().tokenizer_files();
   for (const fs::path& file : tokenizer) {
     // A lone file may have any name.
-    writer.copy(
-        "tokenizer/" + (tokenizer.size() == 1 ? "tokenizer.json" : file.filename().string()), file);
-  }
-  for (const BoundComponent& component : model.components()) {
-    writer.copy(component.name + "/config.json", files.config_path(component.name));
+    writer.add_text(
+        "tokenizer/" + (tokenizer.size() == 1 ? "tokenizer.json" : file.filename().string()),
+        read_file(file));
   }
 }
 
@@ -34,7 +40,8 @@ ModelInfo quantize(const ModelSource& source, const Quantization& quantization,
   CheckpointWriter::check_target(output, replace);
   OpenModel model(source, observer);
   model.tokenizer();
-  model.bind();
+  model.bind(Foreign::kDecode);
+  check_sha256(model.pinned_hashes(), observer);
   // Before calibration, so that a folder which cannot be written is reported first.
   CheckpointWriter writer(output, replace, observer);
   copy_descriptions(model, writer);
@@ -46,6 +53,33 @@ ModelInfo quantize(const ModelSource& source, const Quantization& quantization,
                  .variant = model.info().variant,
                  .source_model = public_name(root),
                  .source_revision = root.revision()});
+  return inspect(output);
+}
+
+ModelInfo export_to_comfy(const ModelSource& source, const Quantization& quantization,
+                          const fs::path& output, bool replace, Observer& observer) {
+  require_comfy_equivalent(quantization.transformer);
+  for (const auto& pin : quantization.pins) require_comfy_equivalent(pin.scheme);
+  if (quantization.text_encoder != Scheme::kNone)
+    fail("a file for ComfyUI holds only the transformer. Leave out --text-encoder-scheme.");
+  if (output.extension() != ".safetensors")
+    fail("{}: ComfyUI needs a name that ends in .safetensors. Give one with -o.", output.string());
+  check_writable(output);
+  if (fs::exists(fs::symlink_status(output)) && !replace)
+    fail("{}: exists. Name another file, or add --force to replace it.", output.string());
+  OpenModel model(source, observer, Scope::kGiven);
+  model.bind(Foreign::kDecode);
+  const auto transformer =
+      std::ranges::find(model.components(), "transformer", &BoundComponent::name);
+  if (transformer == model.components().end())
+    fail("{}: is not a transformer. Name one, or a model.", source.model);
+  for (const BoundLayer& layer : transformer->layers) {
+    if (!layer.is_dense()) fail_as_quantized(layer);
+  }
+  check_sha256(model.pinned_hashes(), observer);
+  Device unused("cpu", std::launch::deferred, observer);
+  model.apply(choose_recipe(model, quantization, unused, observer));
+  write_comfy(model.weights_of("transformer"), *transformer, output, observer);
   return inspect(output);
 }
 

@@ -138,6 +138,13 @@ LayerRecipe decide(const BoundLayer& layer, const LayerTrial& trial, const Quant
 
 }  // namespace
 
+bool needs_dense(const Quantization& options, const std::string& component) {
+  return (component == "transformer" ? options.transformer : options.text_encoder) !=
+             Scheme::kNone ||
+         is_calibrated(options.transformer) || is_calibrated(options.text_encoder) ||
+         !options.pins.empty();
+}
+
 Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& device,
                      Observer& observer) {
   std::vector<const BoundLayer*> layers = model.layers();

@@ -5,6 +5,9 @@
 
 namespace linocut {
 
+// Whether choosing a recipe reads this component as dense.
+bool needs_dense(const Quantization& options, const std::string& component);
+
 // Decides each large layer of a bound model. Schemes that are calibrated run it on the device.
 Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& device,
                      Observer& observer);

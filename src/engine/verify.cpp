@@ -1,7 +1,10 @@
 #include "linocut/verify.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "checkpoint/checksums.h"
+#include "checkpoint/streaming.h"
 #include "core/distance.h"
 #include "core/fail.h"
 #include "engine/job.h"
@@ -14,17 +17,19 @@ namespace {
 
 // The most that a checkpoint's velocity may differ from the dense model's, as a share of it.
 // docs/verification.md says where these come from.
-double velocity_budget(Scheme scheme) {
-  switch (scheme) {
-    case Scheme::kNone:
-      return 0.02;
-    case Scheme::kInt8:
-      return 0.10;
-    case Scheme::kNvfp4:
-      return 0.40;
-    default:
-      return 0.20;
+double velocity_budget(const std::string& format) {
+  if (format == "bf16") return 0.02;
+  if (format.starts_with("int8") || format == "q8_0" || format == "q6_k") return 0.10;
+  return format.starts_with("nvfp4") || format.starts_with("q4") ? 0.40 : 0.20;
+}
+
+double velocity_budget(const OpenModel& model) {
+  double budget = velocity_budget("bf16");
+  for (const BoundLayer* layer : model.layers()) {
+    for (size_t i = 0; i < layer->names.size(); ++i)
+      budget = std::max(budget, velocity_budget(layer->format_of(i)));
   }
+  return budget;
 }
 
 // LPIPS, whose weights are sought only once it is needed.
@@ -107,34 +112,40 @@ Check check_load_peak(const Probe& stored, const Probe& dense, double limit) {
           ours <= limit * theirs};
 }
 
-void measure_against(const OpenModel& checkpoint, const VerifyOptions& options, Recipe& recipe,
-                     Verification& result, Observer& observer) {
+// Only a checkpoint of linocut's has a recipe that can be applied again.
+void measure_against(const ModelSource& stored_source, bool has_recipe,
+                     const VerifyOptions& options, Recipe& recipe, Verification& result,
+                     Observer& observer) {
+  OpenModel checkpoint(stored_source, observer);
+  checkpoint.bind();
   const std::vector<Request> requests = make_requests(checkpoint, options);
   const PipelineOptions source{.source = *options.against, .device = options.device};
-  Recipe all_dense = recipe;  // so that a quantized model is refused as the reference
-  double budget = 0;
-  for (auto& [key, layer] : all_dense)
-    budget = std::max(budget, velocity_budget(std::exchange(layer, {}).scheme));
-  budget = options.max_velocity_error.value_or(budget);
-
-  const Probe dense = probe("dense", source, all_dense, requests, {}, observer);
-  const Probe at_load = probe("at load", source, recipe, requests, dense.latents, observer);
-  const Probe stored =
-      probe("checkpoint", {.source = {options.checkpoint}, .device = options.device}, {}, requests,
-            dense.latents, observer);
-  if (options.measure_layers) recipe = probe_layers(source, recipe, requests, observer);
+  Recipe all_dense;  // so that a checkpoint is refused as the reference
+  for (const BoundLayer* layer : checkpoint.layers()) all_dense[layer->key()] = {};
+  const double budget = options.max_velocity_error.value_or(velocity_budget(checkpoint));
 
   Perception perception(options.lpips_weights, observer);
+  const Probe dense = probe("dense", source, all_dense, requests, {}, observer);
+  const Probe stored = probe("checkpoint", {.source = stored_source, .device = options.device}, {},
+                             requests, dense.latents, observer);
+  result.paths = {dense.figures, stored.figures};
+  if (has_recipe) {
+    const Probe at_load = probe("at load", source, recipe, requests, dense.latents, observer);
+    if (options.measure_layers) recipe = probe_layers(source, recipe, requests, observer);
+    result.paths.insert(result.paths.begin() + 1, at_load.figures);
+    result.checks.push_back(check_images(stored, at_load, options.max_lpips, perception));
+  }
   const double error = velocity_error(stored, dense);
   result.device_name = stored.device_name;
   result.velocity_error = error;
-  result.paths = {dense.figures, at_load.figures, stored.figures};
-  result.checks.push_back(check_images(stored, at_load, options.max_lpips, perception));
   result.checks.push_back({"velocity",
                            fmt::format("It is {:.2f}% from the dense model's, and may be {:g}%.",
                                        100 * error, 100 * budget),
                            error <= budget});
-  result.checks.push_back(check_load_peak(stored, dense, options.max_load_ratio));
+  const auto transformer =
+      std::ranges::find(checkpoint.components(), "transformer", &BoundComponent::name);
+  if (has_recipe || transformer->quantized_layers() > 0)
+    result.checks.push_back(check_load_peak(stored, dense, options.max_load_ratio));
   for (size_t i = 0; i < requests.size(); ++i) {
     const Image& a = dense.images[i];
     const Image& b = stored.images[i];
@@ -143,35 +154,72 @@ void measure_against(const OpenModel& checkpoint, const VerifyOptions& options, 
   }
 }
 
-}  // namespace
-
-Verification verify(const VerifyOptions& options, Observer& observer) {
-  if (!fs::exists(options.checkpoint / kReceiptName)) {
-    fail(
-        "{}: has no receipt, {}, so it is not a finished checkpoint. Name a folder that linocut "
-        "quantize wrote.",
-        options.checkpoint.string(), kReceiptName);
-  }
-  const Checkpoint files(Location::resolve(options.checkpoint, observer));
-  files.check_everything(observer);
-  OpenModel checkpoint({options.checkpoint}, observer);
-  checkpoint.bind();
-
-  const Receipt& receipt = files.receipt();
-  Verification result{fs::canonical(options.checkpoint).filename(), receipt.source_model,
-                      receipt.scheme};
+Verification check_receipt(const OpenModel& checkpoint) {
+  const Receipt& receipt = *checkpoint.files().receipt();
+  Verification result{"", receipt.source_model, receipt.scheme};
   if (!receipt.source_revision.empty()) result.source += "@" + receipt.source_revision;
   result.checks.push_back({"files",
                            fmt::format("All {} files, and every tensor in them, match the receipt.",
                                        receipt.files.size()),
                            true});
+  return result;
+}
+
+// Another program's file has no checksums of ours, so its values are read instead.
+Verification check_values(const OpenModel& model, const fs::path& path, Observer& observer) {
+  const auto has_dialect = [](const BoundComponent& component) {
+    return !component.dialect.empty();
+  };
+  const auto quantized = std::ranges::find_if(model.components(), has_dialect);
+  if (quantized == model.components().end() && model.lone_component().empty()) {
+    fail(
+        "{}: has no receipt, {}, and nothing quantized. Name a checkpoint, or one file of weights.",
+        path.string(), kReceiptName);
+  }
+  size_t tensors = 0;
+  for (const BoundComponent& component : model.components()) {
+    const std::vector<Binding> bindings = component.all();
+    require_finite(bindings, observer);
+    tensors += bindings.size();
+  }
+  Verification result{"", model.family().name,
+                      quantized != model.components().end() ? quantized->dialect : "none"};
+  result.checks.push_back(
+      {"files",
+       fmt::format(
+           "All {} tensors have their names and shapes, and are finite. {} files match a SHA-256.",
+           tensors, model.pinned_hashes().size()),
+       true});
+  return result;
+}
+
+}  // namespace
+
+Verification verify(const VerifyOptions& options, Observer& observer) {
+  const std::string path = options.checkpoint;
+  const bool own = fs::exists(options.checkpoint / kReceiptName);
+  if (!fs::exists(path))
+    fail("{}: no such file or folder, and so no receipt. Name a checkpoint.", path);
+  if (own) Checkpoint(Location::resolve(path, observer)).check_everything(observer);
+  OpenModel checkpoint({.model = path, .sha256 = options.sha256}, observer, Scope::kGiven);
+  checkpoint.bind();
+  check_sha256(checkpoint.pinned_hashes(), observer);
+  Verification result = own ? check_receipt(checkpoint) : check_values(checkpoint, path, observer);
+  result.checkpoint = fs::canonical(path).filename();
+
   Recipe recipe;
   for (const BoundLayer* layer : checkpoint.layers()) recipe[layer->key()] = layer->recipe;
-  if (options.against) measure_against(checkpoint, options, recipe, result, observer);
+  if (options.against) {
+    ModelSource stored = checkpoint.lone_component().empty() ? ModelSource{path} : *options.against;
+    if (!checkpoint.lone_component().empty())
+      stored.replacements[checkpoint.lone_component()] = path;
+    measure_against(stored, own, options, recipe, result, observer);
+  }
   for (const BoundComponent& component : checkpoint.components()) {
     if (component.quantized_layers() == 0) continue;
     for (const BoundLayer& layer : component.layers) {
-      result.layers.push_back({component.name, layer.names[0], name_of(layer.recipe.scheme),
+      result.layers.push_back({component.name, layer.names[0],
+                               layer.is_dense() ? "none" : layer.format_of(0),
                                recipe[layer.key()].error});
     }
   }

@@ -169,6 +169,16 @@ bool HubSnapshot::has(const std::string& path) const {
   return hub::is_safe_path(path) && size_of(folder() / path) >= 0;
 }
 
+std::vector<std::string> HubSnapshot::list(const std::string& path) const {
+  if (!state_->offline_cause.empty()) return names_in(folder() / path);
+  std::vector<std::string> names;
+  for (const auto& [file, blob] : state_->listing.files) {
+    if (fs::path(file).parent_path() == (path == "." ? "" : path))
+      names.push_back(fs::path(file).filename());
+  }
+  return names;
+}
+
 void HubSnapshot::fetch(const std::vector<std::string>& paths) {
   State& state = *state_;
   const HubId& id = state.id;

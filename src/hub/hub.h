@@ -32,6 +32,8 @@ class HubSnapshot {
   const std::filesystem::path& folder() const;
   // Whether the commit has this file. Paths are relative to the repository's root.
   bool has(const std::string& path) const;
+  // The names of the files directly in one of its folders. Offline, those that are cached.
+  std::vector<std::string> list(const std::string& path) const;
   // Makes these files present under folder(), and downloads only those that are not.
   void fetch(const std::vector<std::string>& paths);
 

@@ -1,5 +1,5 @@
 add_library(linocut_models STATIC
-  families.cpp layers.cpp modulation.cpp rotary.cpp schedule.cpp
+  families.cpp layers.cpp products.cpp modulation.cpp rotary.cpp schedule.cpp
   text/delta_mixer.cpp text/qwen.cpp text/softmax_mixer.cpp vae/blocks.cpp vae/kl_decoder.cpp
   mage_flow/decoder.cpp mage_flow/family.cpp mage_flow/pixel_network.cpp mage_flow/transformer.cpp
   moss_image/family.cpp moss_image/transformer.cpp

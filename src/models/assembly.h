@@ -15,6 +15,12 @@ namespace linocut {
 template <typename Transformer, typename Decoder>
 class Assembly : public Model {
  public:
+  static std::optional<Config> infer(const std::string& component, const Shapes& shapes,
+                                     const Config& usual) {
+    if (component == "transformer") return Transformer::Weights::infer(shapes, usual);
+    return component == "vae" ? Decoder::infer(shapes, usual) : QwenEncoder::infer(shapes, usual);
+  }
+
   std::span<const Component> components() const override { return components_; }
 
   LatentLayout latent_layout(Grid image) const override {
@@ -44,6 +50,9 @@ class Assembly : public Model {
         encoder_(blueprint.config("text_encoder"), use, components_[0].weights),
         weights_(blueprint.config("transformer"), components_[1].weights),
         decoder_(blueprint.config("vae"), components_[2].weights) {
+    components_[1].weights.allow_prefixes(
+        {"model.diffusion_model.", "diffusion_model.", "transformer."});
+    if (blueprint.partial) return;
     if (encoder_.width() != weights_.text_width) {
       QwenEncoder::language_config(blueprint.config("text_encoder"))
           .refuse("hidden_size", fmt::format("{} with this transformer", weights_.text_width));

@@ -5,29 +5,6 @@
 namespace linocut {
 namespace {
 
-// A layer with its weight in its input's type. One that is stored otherwise is expanded for this
-// one use.
-class Ready {
- public:
-  Ready(Context& context, const Layer& layer, const Tensor& input) : bias_(layer.bias) {
-    if (LayerHooks* hooks = context.hooks()) {
-      hooks->see_input(context, layer, input);
-      weight_ = hooks->fetch_weight(context, layer);
-    } else if (layer.weight.type == input.type) {
-      weight_ = Buffer(layer.weight);
-    } else {
-      weight_ = context.make(input.type, layer.weight.rows, layer.weight.cols);
-      context.run(op::Expand{layer.weight, weight_});
-    }
-  }
-
-  Layer layer() const { return {weight_, bias_}; }
-
- private:
-  Buffer weight_;
-  Tensor bias_;
-};
-
 op::HeadRotation rotation_of(const QkvLayer& qkv, const op::Rotary& rotary) {
   return {qkv.heads, qkv.query_gain, qkv.key_gain, qkv.eps, rotary};
 }
@@ -51,23 +28,13 @@ op::Heads read_heads(const Config& config, const std::string& key, int width) {
   return {count, count, width / count};
 }
 
-Buffer input_for(Context& context, const Layer& layer, op::RowPass pass) {
-  Buffer input = context.make(layer.input.type, pass.x.rows, pass.x.cols);
-  pass.out = input;
-  pass.form = layer.input;
-  context.run(pass);
-  return input;
-}
-
-Buffer input_for(Context& context, const Layer& layer, Buffer x) {
-  if (layer.input.type != x.type) x = input_for(context, layer, op::RowPass{.x = x});
-  return x;
+void linear_into(Context& context, const Tensor& input, const Layer& layer, const Tensor& out) {
+  run_product(context, layer, input, op::Linear{.out = out});
 }
 
 Buffer linear(Context& context, Buffer input, const Layer& layer, DType type, bool gelu) {
   Buffer out = context.make(type, input.rows, layer.weight.rows);
-  context.run(op::Linear{
-      .x = input, .layer = Ready(context, layer, input).layer(), .out = out, .gelu = gelu});
+  run_product(context, layer, input, op::Linear{.out = out, .gelu = gelu});
   input.release();
   return out;
 }
@@ -79,13 +46,12 @@ Buffer project(Context& context, Buffer x, const Layer& layer, DType type) {
 void add_projection(Context& context, Buffer x, const Layer& layer, const Tensor& stream,
                     const Tensor& gate) {
   const Buffer input = input_for(context, layer, std::move(x));
-  context.run(
-      op::Linear{input, Ready(context, layer, input).layer(), stream, /*accumulate=*/true, gate});
+  run_product(context, layer, input, op::Linear{.out = stream, .accumulate = true, .gate = gate});
 }
 
 Buffer gated_units(Context& context, Buffer input, const Layer& layer, op::Gating gating) {
   Buffer hidden = context.make(input.rows, layer.weight.rows / 2);
-  context.run(op::GatedLinear{input, Ready(context, layer, input).layer(), hidden, gating});
+  run_product(context, layer, input, op::GatedLinear{.out = hidden, .gating = gating});
   input.release();
   return hidden;
 }
@@ -103,8 +69,8 @@ void QkvLayer::declare_heads(WeightList& list, const op::Heads& shape,
 Buffer project_heads(Context& context, Buffer input, const QkvLayer& qkv,
                      const op::Rotary& rotary) {
   Buffer out = context.make(input.rows, qkv.heads.qkv_width());
-  context.run(op::QkvLinear{input, Ready(context, qkv.layer, input).layer(),
-                            rotation_of(qkv, rotary), out});
+  run_product(context, qkv.layer, input,
+              op::QkvLinear{.rotation = rotation_of(qkv, rotary), .out = out});
   input.release();
   return out;
 }
@@ -119,14 +85,13 @@ Buffer full_attention(Context& context, Buffer input, const QkvLayer& qkv, const
                       const Guests& guests) {
   const op::Heads& heads = qkv.heads;
   const int64_t tokens = input.rows + guests.qkv.rows;
-  const Ready ready(context, qkv.layer, input);
   const auto attend = [&](bool packed) {
     const Buffer memory =
         context.make(round_up(tokens, packed ? op::kPackedPadding : 1), heads.qkv_width());
     const Tensor all = memory.slice_rows(0, tokens);
     Buffer mixed = context.make(guests.ask ? tokens : input.rows, heads.queries * heads.dim);
-    context.run(
-        op::QkvLinear{input, ready.layer(), rotation_of(qkv, rotary), all, packed, guests.qkv});
+    run_product(context, qkv.layer, input,
+                op::QkvLinear{{}, {}, rotation_of(qkv, rotary), all, packed, guests.qkv});
     context.run(op::Attention{all, heads, /*causal=*/false, mixed, packed});
     return mixed;
   };

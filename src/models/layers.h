@@ -1,8 +1,9 @@
 #pragma once
 
 #include "checkpoint/config.h"
+#include "checkpoint/shapes.h"
 #include "checkpoint/weight_list.h"
-#include "ops/context.h"
+#include "models/products.h"
 
 // Steps that families share. Each takes its input by value, and so frees it as early as it can.
 namespace linocut {
@@ -13,11 +14,6 @@ int read_width(const Config& config, const std::string& key, int most = op::kMax
 // Heads that share out a width, each with a key head of its own.
 op::Heads read_heads(const Config& config, const std::string& key, int width);
 
-// Runs the pass, with its output in the form that the layer takes.
-Buffer input_for(Context& context, const Layer& layer, op::RowPass pass);
-// The same for a finished tensor, which is passed on as it is to a dense layer.
-Buffer input_for(Context& context, const Layer& layer, Buffer x);
-
 // layer(x)
 Buffer project(Context& context, Buffer x, const Layer& layer, DType type = DType::kBf16);
 // stream += gate * layer(x)
@@ -25,6 +21,7 @@ void add_projection(Context& context, Buffer x, const Layer& layer, const Tensor
                     const Tensor& gate = {});
 
 // These take an input that is already in the layer's form.
+void linear_into(Context& context, const Tensor& input, const Layer& layer, const Tensor& out);
 Buffer linear(Context& context, Buffer input, const Layer& layer, DType type = DType::kBf16,
               bool gelu = false);
 Buffer gated_units(Context& context, Buffer input, const Layer& layer,

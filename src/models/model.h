@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
+#include "checkpoint/shapes.h"
 #include "checkpoint/weight_list.h"
 #include "ops/context.h"
 
@@ -98,6 +99,7 @@ struct Blueprint {
   // Of a component, "scheduler" or kIndex.
   std::function<Config(const std::string&)> config;
   DType vae_type = DType::kBf16;
+  bool partial = false;  // only one component is real, so they need not fit each other
 
   static constexpr const char* kIndex = "model_index";
 };
@@ -120,6 +122,8 @@ struct Variant {
   // For a model that knows only a few words: what it can draw, and prompts in those words.
   std::string description;
   std::vector<std::string> prompts;
+  // Built-in configs that differ from the family's.
+  std::map<std::string, std::string> configs;
 };
 
 struct Family {
@@ -127,8 +131,12 @@ struct Family {
   std::string pipeline_class;  // in model_index.json
   std::vector<Variant> variants;
   std::unique_ptr<Model> (*create)(const Blueprint& blueprint);
-  // The published architecture's configs, for synthetic weights.
+  // The published architecture's configs, for synthetic weights and for files that have none.
   std::map<std::string, std::string> full_size;
+  // The config of a component with these tensors, if they are of its kind. Where they have the
+  // usual width it is the usual one, so that a file which has lost a block is not a smaller model.
+  std::optional<Config> (*infer)(const std::string& component, const Shapes& shapes,
+                                 const Config& usual);
   std::string negative_prompt;  // in place of an empty one
   bool truncates_pixels = false;
 };

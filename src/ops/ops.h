@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <variant>
+#include <vector>
 
 #include "core/tensor.h"
 
@@ -15,16 +17,50 @@ struct InputForm {
   int rotation = 1;           // the width of each Hadamard group, a power of 4 up to 256
 };
 
-// y = x weight^T + bias. An operation needs the weight in its input's type.
+// Adds reduced up^T to a layer's outputs from `first` on. Both are BF16, and as wide as the rank.
+struct LowRank {
+  static constexpr int kRankMultiple = 32;
+  static constexpr int kMostTerms = 4;
+
+  Tensor reduced;  // a row for each token
+  Tensor up;       // a row for each output
+  int first = 0;
+};
+
+struct Adapter;
+
+// y = x weight^T + bias + any low-rank terms. An operation needs the weight in its input's type,
+// and reads only those three.
 struct Layer {
   Tensor weight;  // [outputs, inputs]
   Tensor bias;    // optional
   InputForm input;
   bool eight_bit_attention = false;  // on its output, if that is queries, keys and values
+  // Where its parts differ in form, they stand here, and `weight` is only a shape.
+  std::span<Layer> segments;
+  const Adapter* adapter = nullptr;
+  int term_count = 0;
+  LowRank terms[LowRank::kMostTerms];
 
   Layer outputs(int64_t first, int64_t count) const {
-    return {weight.slice_rows(first, count), bias.slice_cols(first, count), input};
+    Layer part = *this;
+    part.weight = weight.slice_rows(first, count);
+    part.bias = bias.slice_cols(first, count);
+    for (LowRank& term : part.terms) term.first -= first;
+    return part;
   }
+};
+
+// The LoRAs of one layer. `down` is in the layer's form, so it takes the same input.
+struct Adapter {
+  struct Part {
+    Tensor up;
+    int first_output;
+    int first_rank;
+  };
+
+  Tensor down;
+  std::vector<Part> parts;  // in the order of their outputs
 };
 
 struct Grid {
@@ -64,6 +100,7 @@ struct GatedLinear {
   Layer layer;
   Tensor out;
   Gating gating = Gating::kSilu;
+  bool only_b = false;  // the layer is the second half, and `out` holds a
 };
 
 // The heads of a row of [queries | keys | values].
@@ -192,7 +229,7 @@ struct RowPass {
   InputForm form;  // of `out`
 };
 
-// A weight in a type that the tensor cores take: FP8 as BF16, or FP4 as INT8.
+// A weight in a type that the tensor cores take: any as BF16, or FP4 as INT8 or FP8.
 struct Expand {
   Tensor weight;
   Tensor out;

@@ -66,18 +66,40 @@ Product make_product(Rig& rig, DType type, Size size, bool outlier = false) {
   return product;
 }
 
+// Four terms of two ranks, with a gap between them, which begin and end inside tiles.
+Layer with_low_rank(Rig& rig, Layer layer, Matrix& expected) {
+  const int share = expected.cols / 5;
+  for (int i = 0; i < LowRank::kMostTerms; ++i) {
+    const int rank = LowRank::kRankMultiple * (1 + i % 2);
+    const Operand reduced = rig.put(kBf16, rig.gaussian(expected.rows, rank));
+    const Operand up = rig.put(kBf16, rig.gaussian(share, rank, 0.2));
+    const int first = i == 0 ? 0 : expected.cols - i * share;
+    layer.terms[layer.term_count++] = {reduced.tensor, up.tensor, first};
+    for (int row = 0; row < expected.rows; ++row) {
+      const double* values = &reduced.values(row, 0);
+      for (int col = 0; col < share; ++col)
+        expected(row, first + col) +=
+            std::transform_reduce(values, values + rank, &up.values(col, 0), 0.0);
+    }
+  }
+  return layer;
+}
+
 struct Extras {
   bool bias = false;
   bool residual = false;
   bool outlier = false;
   DType out = kBf16;
   bool gelu_and_gate = false;
+  bool low_rank = false;
 };
 
 // Makes the output, which holds the residual if there is one, and adds the extras to `expected`.
 op::Linear add_extras(Rig& rig, const Extras& extras, const Tensor& x, const Tensor& weight,
                       Matrix& expected) {
   const Operand bias = extras.bias ? rig.biases(expected.cols) : Operand();
+  const Layer plain{weight, bias.tensor};
+  const Layer layer = extras.low_rank ? with_low_rank(rig, plain, expected) : plain;
   const Operand residual =
       extras.residual ? rig.put(extras.out, rig.gaussian(expected.rows, expected.cols)) : Operand();
   const Operand gate = extras.gelu_and_gate ? rig.biases(expected.cols) : Operand();
@@ -93,7 +115,7 @@ op::Linear add_extras(Rig& rig, const Extras& extras, const Tensor& x, const Ten
     }
   }
   return {x,
-          {weight, bias.tensor},
+          layer,
           extras.residual ? residual.tensor : rig.blank(extras.out, expected.rows, expected.cols),
           extras.residual,
           gate.tensor,
@@ -133,6 +155,26 @@ Case gated(DType type, Size size, op::Gating gating = op::Gating::kSilu) {
       }};
 }
 
+// With low-rank terms, in one product or with the first half waiting in the result.
+Case adapted_gated(DType type, Size size, bool in_halves) {
+  return {
+      name(in_halves ? "gated_halves" : "gated_low_rank", type, size), [=](Rig& rig) {
+        auto [x, weight, both] = make_product(rig, type, {size.rows, 2 * size.cols, size.depth});
+        const Layer layer = with_low_rank(rig, {weight.tensor}, both);
+        const Operand out = rig.put(kBf16, rig.gaussian(size.rows, size.cols));
+        Matrix expected = out.values;
+        for (int row = 0; row < size.rows; ++row) {
+          for (int col = 0; col < size.cols; ++col) {
+            const double a = in_halves ? expected(row, col) : both(row, col);
+            expected(row, col) = a * sigmoid(a) * both(row, size.cols + col);
+          }
+        }
+        rig.run(op::GatedLinear{x.tensor, in_halves ? layer.outputs(size.cols, size.cols) : layer,
+                                out.tensor, op::Gating::kSilu, in_halves});
+        rig.expect_close(out.tensor, expected, tolerance(type, kBf16));
+      }};
+}
+
 void normalize_and_rotate(double* head, int dim, const double* gain,
                           const std::vector<double>& angles, op::Pairing pairing) {
   const double rms = std::sqrt(std::transform_reduce(head, head + dim, head, 0.0) / dim + 0.01);
@@ -146,15 +188,17 @@ void normalize_and_rotate(double* head, int dim, const double* gain,
   }
 }
 
-// Gated heads turn only their first quarter. With appended rows, there is a bias too.
+// Gated heads turn only their first quarter. With appended rows, there are a bias and low-rank
+// terms too.
 Case qkv(DType type, int tokens, op::Heads heads, int depth, op::Pairing pairing,
          int appended = 0) {
   const Size size{tokens, heads.qkv_width(), depth};
   return {name(pairing == op::Pairing::kAdjacent ? "qkv_adjacent" : "qkv_halves", type, size),
           [=](Rig& rig) {
             auto [x, weight, expected] = make_product(rig, type, size);
-            const Layer layer =
-                add_extras(rig, {.bias = appended > 0}, x.tensor, weight.tensor, expected).layer;
+            const Layer layer = add_extras(rig, {.bias = appended > 0, .low_rank = appended > 0},
+                                           x.tensor, weight.tensor, expected)
+                                    .layer;
             const int pairs = heads.dim / (heads.gated ? 8 : 2);
             const Operand gains[2] = {rig.gains(heads.dim), rig.gains(heads.dim)};
             const Operand positions = rig.put(kF32, rig.gaussian(tokens, 3, 300));
@@ -253,6 +297,9 @@ std::vector<Case> product_cases() {
          qkv(type, 33, {4, 1, 256, true}, 72, kHalves),
          qkv(type, 33, {2, 1, 128, true}, 72, kHalves, 1),
          gated(type, {200, 264, 72}, op::Gating::kBounded),
+         adapted_gated(type, {200, 264, 72}, false), adapted_gated(type, {1100, 2056, 72}, true),
+         linear("low_rank", type, {1100, 1032, 72}, {.low_rank = true}),
+         linear("linear", type, {500, 288, 72}),
          linear("gelu_gate", type, {300, 264, 72},
                 {.bias = true, .residual = true, .gelu_and_gate = true})});
   }
@@ -264,6 +311,7 @@ std::vector<Case> product_cases() {
        convolution({250, 190}, 24, 128, false, {.bias = true, .residual = true}),
        convolution({1, 2}, 8, 8, true), convolution({19, 13}, 72, 72, true),
        convolution({90, 70}, 24, 256, true),
+       convolution({150, 140}, 24, 144, false, {.bias = true, .residual = true}),
        convolution({21, 9}, 40, 72, true, {.bias = true, .residual = true}),
        convolution({33, 25}, 36, 96, false, {.bias = true, .residual = true, .out = kF32}, kF32),
        convolution({70, 90}, 96, 256, true, {.bias = true, .out = kF32}, kF32),

@@ -123,13 +123,17 @@ void Rig::expect_close(const Tensor& actual, const Matrix& expected, double tole
 void Rig::expect_guards_intact() {
   for (const Tensor& tensor : guarded_) {
     for (const int64_t first : {int64_t{0}, tensor.rows - kGuardRows}) {
-      const Matrix guard = get(tensor.slice_rows(first, kGuardRows));
-      EXPECT_TRUE(std::all_of(guard.values.begin(), guard.values.end(),
-                              [&](double value) {
-                                return tensor.type == DType::kU8 ? value == kPoison
-                                                                 : std::isnan(value);
-                              }))
-          << "written outside a tensor of " << tensor.cols << " columns";
+      backend_.download(tensor.slice_rows(first, kGuardRows), [&](const Tensor& host) {
+        const auto poisoned = [](const void* data, int64_t bytes) {
+          return std::count(static_cast<const uint8_t*>(data),
+                            static_cast<const uint8_t*>(data) + bytes, kPoison) == bytes;
+        };
+        for (int row = 0; row < kGuardRows; ++row) {
+          EXPECT_TRUE(poisoned(host.row(row), packed_bytes(host.type, host.cols)) &&
+                      (host.scales == nullptr || poisoned(host.scales + row, sizeof(float))))
+              << "written outside a tensor of " << tensor.cols << " columns";
+        }
+      });
     }
   }
 }

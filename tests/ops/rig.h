@@ -51,6 +51,7 @@ class Rig {
   // Random FP4 codes and scales.
   Operand random_fp4(int64_t rows, int64_t cols);
   Tensor blank(DType type, int64_t rows, int64_t cols);
+  void fill(const Tensor& tensor, const HostAccess& write) { backend_.upload(tensor, write); }
   Matrix get(const Tensor& tensor);
 
   void run(const Op& op) { backend_.run(op); }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/convert.h"
 #include "rig.h"
 
 namespace linocut::test {
@@ -184,6 +185,52 @@ Case expand_fp4(int cols) {
           }};
 }
 
+// Each value must be a nearest FP8 one, under a step that is a power of two and wastes no octave.
+Case expand_fp4_to_fp8(int cols) {
+  return {fmt::format("expand_fp4_to_fp8_{}", cols), [=](Rig& rig) {
+            const auto [weight, expected] = rig.random_fp4(23, cols);
+            const Tensor out = rig.blank(kFp8, weight.rows, cols);
+            rig.run(op::Expand{weight, out});
+            const Matrix found = rig.get(out);
+            const Matrix bytes =
+                rig.get({kU8, weight.rows, cols * 9 / 16, weight.row_bytes, weight.data});
+            for (int64_t row = 0; row < found.rows; ++row) {
+              const double block =
+                  *std::max_element(&bytes(row, cols / 2), &bytes(row, 0) + bytes.cols);
+              const double subnormal = 6 * decode_fp8(block) * 0.01 * (1 + row % 3) / 224 * 0x1p-10;
+              for (int col = 0; col < cols; ++col) {
+                ASSERT_NEAR(found(row, col), expected(row, col),
+                            std::max(std::abs(expected(row, col)) / 17, subnormal) * 1.0001)
+                    << "at " << row << ", " << col;
+              }
+            }
+          }};
+}
+
+// Random bytes, less a bit of the exponent, so that no float is infinite. The host's decoding is
+// the reference here, and the tests of each dialect hold that to the format's writer.
+Case expand_as_on_the_host(DType type, int cols) {
+  return {fmt::format("expand_type{}_{}", static_cast<int>(type), cols), [=](Rig& rig) {
+            Matrix expected{5, cols};
+            const Tensor weight = rig.blank(type, expected.rows, cols);
+            rig.fill(weight, [&](const Tensor& host) {
+              std::mt19937 random(cols);
+              std::vector<float> values(cols);
+              for (int row = 0; row < host.rows; ++row) {
+                std::generate_n(host.row<uint8_t>(row), host.row_bytes, [&] {
+                  return random() & ~(type == kMxFp8 ? 0x80 : 0) & ~(row % 2 == 0 ? 0x40 : 0x20);
+                });
+                widen(type, host.row(row), cols, values.data());
+                host.scales[row] = 1 + row;
+                for (int col = 0; col < cols; ++col) expected(row, col) = values[col] * (1.0 + row);
+              }
+            });
+            const Tensor out = rig.blank(kBf16, expected.rows, cols);
+            rig.run(op::Expand{weight, out});
+            rig.expect_close(out, expected, kBf16Error);
+          }};
+}
+
 Case group_norm(int pixels, int channels, int groups, bool silu, double mean = 0.5,
                 DType type = kBf16) {
   return {fmt::format("group_norm_{}x{}", pixels, channels), [=](Rig& rig) {
@@ -334,7 +381,11 @@ std::vector<Case> row_cases() {
                   row_pass("add_norm_rotate_int8", cols, {true, true, false, kInt8, group}),
                   row_pass("norm_smooth_fp8", cols, {.norm = true, .out = kFp8, .rotation = 1}),
                   row_pass("shift_rotate_int8", cols, {false, true, true, kInt8, group, true}),
-                  expand_fp8(cols), expand_fp4(2 * cols)});
+                  expand_fp8(cols), expand_fp4(2 * cols), expand_fp4_to_fp8(2 * cols)});
+  }
+  for (const DType type : {kInt8, kE5m2, kFp4, kMxFp8, kQ8Zero, kQ4Zero, kQ4K, kQ5K, kQ6K}) {
+    for (const int cols : {std::max(8, block_of(type).columns), 3840})
+      cases.push_back(expand_as_on_the_host(type, cols));
   }
   return cases;
 }

@@ -1,7 +1,10 @@
 // Runs each stage of a model alone, on given inputs, so that a test can hold it to its oracle.
 //   linocut_test_stages MODEL DEVICE SCHEME PROMPT INPUTS OUTPUTS [VAE_DTYPE]
 // INPUTS holds "text" [tokens, width], "latent" [channels, height, width] and "time" [1].
+// LINOCUT_TEST_TRANSFORMER, _TEXT_ENCODER and _VAE replace components, and LINOCUT_TEST_LORAS holds
+// FILE:WEIGHT,...
 #include <iostream>
+#include <sstream>
 
 #include "checkpoint/safetensors.h"
 #include "engine/engine.h"
@@ -12,19 +15,13 @@ namespace {
 
 using Values = std::vector<float>;
 
-Values read_all(const StoredTensor& tensor) {
-  Values values(tensor.elements());
-  tensor.read_floats(0, values);
-  return values;
-}
-
 std::map<std::string, Values> run_stages(Context& context, const Model& model,
                                          const std::vector<int32_t>& tokens,
                                          const TensorSet& inputs) {
   const StoredTensor& text = inputs.tensors.at("text");
   const Shape& shape = inputs.tensors.at("latent").shape;
-  const Values latent = read_all(inputs.tensors.at("latent"));
-  const Schedule schedule{{read_all(inputs.tensors.at("time"))[0], 1}};
+  const Values latent = inputs.tensors.at("latent").read_all();
+  const Schedule schedule{{inputs.tensors.at("time").read_all()[0], 1}};
   LatentLayout layout = model.latent_layout({});
   layout.grid = {static_cast<int>(shape[2]), static_cast<int>(shape[1])};
 
@@ -40,10 +37,27 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
           {"decoded", context.download_floats(model.decode(context, latent, layout.grid))}};
 }
 
+std::vector<Lora> read_loras() {
+  const char* setting = std::getenv("LINOCUT_TEST_LORAS");
+  std::istringstream entries(setting != nullptr ? setting : "");
+  std::vector<Lora> loras;
+  for (std::string entry; std::getline(entries, entry, ',');) {
+    const size_t colon = entry.rfind(':');
+    loras.push_back({entry.substr(0, colon), std::stof(entry.substr(colon + 1))});
+  }
+  return loras;
+}
+
 void run(const std::vector<std::string>& arguments) {
   Observer silent;
-  const ModelSource source{.model = arguments.at(1), .vae_in_f32 = arguments.back() == "fp32"};
+  ModelSource source{.model = arguments.at(1), .vae_in_f32 = arguments.back() == "fp32"};
+  for (const auto& [component, name] : {std::pair{"transformer", "LINOCUT_TEST_TRANSFORMER"},
+                                        {"text_encoder", "LINOCUT_TEST_TEXT_ENCODER"},
+                                        {"vae", "LINOCUT_TEST_VAE"}}) {
+    if (const char* path = std::getenv(name)) source.replacements[component] = path;
+  }
   Engine engine({source, {scheme_named(arguments.at(3)).value()}, arguments.at(2)}, silent);
+  engine.use_loras(read_loras());
   const Model& model = engine.open_model().model();
   const int steps = model.limits().fixed_steps;
   const auto tokens =

@@ -9,9 +9,11 @@ namespace linocut::cpu {
 namespace {
 
 // Returns what the row's scale is multiplied by.
-LINOCUT_VECTORIZED float expand_fp4(const uint8_t* __restrict codes, int64_t cols, uint8_t* to) {
+LINOCUT_VECTORIZED float expand_fp4(const uint8_t* __restrict codes, int64_t cols, bool to_fp8,
+                                    uint8_t* to) {
   const uint8_t* block_scales = codes + cols / 2;
-  const Fp4Expansion expansion(*std::max_element(block_scales, block_scales + cols / kFp4Block));
+  const Fp4Expansion expansion(*std::max_element(block_scales, block_scales + cols / kFp4Block),
+                               to_fp8);
   for (int64_t block = 0; block < cols / kFp4Block; ++block) {
     uint8_t table[16];
     for (int code = 0; code < 16; ++code) {
@@ -31,9 +33,10 @@ void run(const op::Expand& op) {
   const Tensor& weight = op.weight;
 #pragma omp parallel for
   for (int64_t row = 0; row < weight.rows; ++row) {
-    if (weight.type == DType::kFp4) {
-      op.out.scales[row] = weight.scales[row] * expand_fp4(weight.row<uint8_t>(row), weight.cols,
-                                                           op.out.row<uint8_t>(row));
+    if (is_quantized(op.out.type)) {
+      op.out.scales[row] =
+          weight.scales[row] * expand_fp4(weight.row<uint8_t>(row), weight.cols,
+                                          op.out.type == DType::kFp8, op.out.row<uint8_t>(row));
       continue;
     }
     thread_local std::vector<float> values;

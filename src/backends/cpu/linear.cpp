@@ -55,11 +55,27 @@ class TileProduct {
                       weight.scales != nullptr ? weight.scales + tile.col : nullptr,
                       layer.bias.empty() ? nullptr : layer.bias.row<float>(0) + tile.col);
     }
+    for (const LowRank& term : std::span(layer.terms, layer.term_count)) add(tile, term);
   }
 
   float* row(int64_t index) { return &sums_[index * cols_]; }
 
  private:
+  void add(const Tile& tile, const LowRank& term) {
+    const int64_t rank = term.up.cols;
+    const int64_t first = std::max<int64_t>(tile.col, term.first);
+    const int64_t end = std::min(tile.col + tile.cols, term.first + term.up.rows);
+    if (first >= end) return;
+    left_.resize(tile.rows * rank);
+    right_.assign(tile.cols * rank, 0);
+    for (int64_t r = 0; r < tile.rows; ++r)
+      rows_of(term.reduced)(tile.row + r, 0, rank, &left_[r * rank]);
+    for (int64_t c = first; c < end; ++c)
+      rows_of(term.up)(c - term.first, 0, rank, &right_[(c - tile.col) * rank]);
+    multiply({.rows = tile.rows, .cols = tile.cols, .depth = rank, .accumulate = true},
+             left_.data(), right_.data(), sums_.data());
+  }
+
   int64_t cols_ = 0;
   std::vector<float> left_, right_, sums_;
 };
@@ -145,16 +161,20 @@ void run(const op::GatedLinear& op) {
   for_each_tile(op.x.rows, width, [&](const Tile& tile) {
     thread_local TileProduct a;
     thread_local TileProduct b;
-    a.compute(tile, gather, op.x.scales, op.layer.outputs(0, width));
-    b.compute(tile, gather, op.x.scales, op.layer.outputs(width, width));
+    if (!op.only_b) a.compute(tile, gather, op.x.scales, op.layer.outputs(0, width));
+    b.compute(tile, gather, op.x.scales, op.layer.outputs(op.only_b ? 0 : width, width));
+    const Tensor out = op.out.slice_cols(tile.col, tile.cols);
+    float stored[kTileCols];
     for (int64_t r = 0; r < tile.rows; ++r) {
+      float* values = op.only_b ? stored : a.row(r);
+      if (op.only_b) widen(out.type, out.row(tile.row + r), tile.cols, stored);
       if (op.gating == op::Gating::kBounded) {
-        bounded_gate(a.row(r), b.row(r), tile.cols);
+        bounded_gate(values, b.row(r), tile.cols);
       } else {
-        silu(a.row(r), tile.cols);
-        scale_and_shift(a.row(r), tile.cols, 1, b.row(r), nullptr);
+        silu(values, tile.cols);
+        scale_and_shift(values, tile.cols, 1, b.row(r), nullptr);
       }
-      store_row(a.row(r), op.out.slice_cols(tile.col, tile.cols), tile.row + r);
+      store_row(values, out, tile.row + r);
     }
   });
 }

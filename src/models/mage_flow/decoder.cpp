@@ -16,6 +16,18 @@ constexpr int kMlpRatio = 4;
 
 }  // namespace
 
+std::optional<Config> Decoder::infer(const Shapes& shapes, const Config& usual) {
+  if (!shapes.has("y_embedder_x.weight")) return {};
+  const int64_t width = shapes.size("s_embedder.proj2.weight");
+  const int64_t blocks = shapes.count("pipeline.blocks.{0}.conv1.weight");
+  return usual.resized(
+      {{"hidden_size", width},
+       {"latent_channels", shapes.size("y_embedder.decoder.conv_in.weight", 1)},
+       {"hidden_size_x", shapes.size("final_layer.norm.weight")},
+       {"num_cond_blocks", blocks},
+       {"num_blocks", blocks + shapes.count("dec_net.res_blocks.{0}.in_ln.weight")}});
+}
+
 // The published config holds no sizes. These keys are those of the reference's constructor.
 Decoder::Decoder(const Config& config, WeightList& list)
     : channels_(read_width(config, "latent_channels", 256, 128)),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "checkpoint/config.h"
+#include "checkpoint/shapes.h"
 #include "models/mage_flow/pixel_network.h"
 #include "models/modulation.h"
 #include "models/vae/blocks.h"
@@ -14,6 +15,7 @@ class Decoder {
   static constexpr bool kOffersF32 = false;
 
   Decoder(const Config& config, WeightList& list);
+  static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
 
   int latent_channels() const { return channels_; }
   int enlargement() const { return PixelNetwork::kCellSide; }

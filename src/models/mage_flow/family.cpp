@@ -60,6 +60,7 @@ std::map<std::string, std::string> full_size() {
           "head_dim": 128, "rope_theta": 5000000, "vocab_size": 151936})"},
       {"transformer", R"({"in_channels": 128, "context_in_dim": 2560, "hidden_size": 3072,
           "num_heads": 24, "depth": 12, "axes_dim": [16, 56, 56]})"},
+      {"vae", R"({"hidden_size": 384})"},
       {"scheduler", R"({"shift": 6})"}};
 }
 
@@ -74,6 +75,7 @@ Family family() {
                        {"mage-flow-turbo", "microsoft/Mage-Flow-Turbo", 4, 1, trained}},
           .create = create<MageFlow>,
           .full_size = full_size(),
+          .infer = MageFlow::infer,
           .negative_prompt = " ",
           .truncates_pixels = true};
 }

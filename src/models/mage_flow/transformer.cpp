@@ -11,6 +11,7 @@ using op::Function;
 
 constexpr float kEps = 1e-6F;
 constexpr int kMlpRatio = 4;
+constexpr int kFirstQwenTextWidth = 3584;
 
 // The branches of a block, in the order of its modulation.
 enum Branch : uint8_t { kImageAttention, kImageMlp, kTextAttention, kTextMlp, kBranches };
@@ -60,6 +61,20 @@ void after_attention(Context& context, const Stream& stream, const Tensor& mixed
 }
 
 }  // namespace
+
+// The first Qwen-Image has the same tensors, and is told by its text width.
+std::optional<Config> Weights::infer(const Shapes& shapes, const Config& usual) {
+  const char* head = "transformer_blocks.0.attn.norm_added_q.weight";
+  if (!shapes.has("txt_norm.weight") || !shapes.has(head) ||
+      shapes.size("txt_norm.weight") == kFirstQwenTextWidth)
+    return {};
+  return usual.resized({{"hidden_size", shapes.size("img_in.weight")},
+                        {"num_heads", shapes.ratio("img_in.weight", head)},
+                        {"depth", shapes.count("transformer_blocks.{0}.attn.norm_q.weight")},
+                        {"in_channels", shapes.size("img_in.weight", -1)},
+                        {"out_channels", shapes.size("proj_out.weight")},
+                        {"context_in_dim", shapes.size("txt_norm.weight")}});
+}
 
 Weights::Weights(const Config& config, WeightList& list) {
   config.require("_class_name", R"("MageFlow")");
@@ -141,8 +156,8 @@ void Transformer::predict(Context& context, int step, int prompt, const Tensor& 
   // Here the scale comes before the shift.
   const op::Norm norm{final_modulation_.at(step, 0), kEps, /*centred=*/true,
                       final_modulation_.at(step, 1)};
-  context.run(op::Linear{input_for(context, weights_.final_linear, {.x = image, .norm = norm}),
-                         weights_.final_linear, velocity});
+  linear_into(context, input_for(context, weights_.final_linear, {.x = image, .norm = norm}),
+              weights_.final_linear, velocity);
 }
 
 }  // namespace linocut::mage_flow

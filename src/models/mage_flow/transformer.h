@@ -19,6 +19,7 @@ struct Block {
 
 struct Weights {
   Weights(const Config& config, WeightList& list);
+  static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
 
   int width;
   int latent_channels;

@@ -87,7 +87,8 @@ Family family() {
           .variants = {{"moss-image", "OpenMOSS-Team/MOSS-Image-SFT", 50, 3},
                        {"moss-image-base", "OpenMOSS-Team/MOSS-Image-Base", 50, 3}},
           .create = create<MossImage>,
-          .full_size = full_size()};
+          .full_size = full_size(),
+          .infer = MossImage::infer};
 }
 
 }  // namespace linocut::moss_image

@@ -44,6 +44,18 @@ void run(Context& context, const Block& block, const Adaptation& attention, cons
 
 }  // namespace
 
+std::optional<Config> Weights::infer(const Shapes& shapes, const Config& usual) {
+  if (!shapes.has("final_norm_video.weight") || !shapes.has("shared_block_modulation.weight"))
+    return {};
+  return usual.resized(
+      {{"dim", shapes.size("final_norm_video.weight")},
+       {"num_heads", shapes.ratio("final_norm_video.weight", "layers.0.q_norm.weight")},
+       {"num_layers", shapes.count("layers.{0}.q_norm.weight")},
+       {"ffn_dim", shapes.size("text_embedder.blocks.0.ffn_up.bias")},
+       {"latent_channels", shapes.size("final_linear_video.weight")},
+       {"text_dim", shapes.size("text_embedder.proj.weight", -1)}});
+}
+
 Weights::Weights(const Config& config, WeightList& list) : text_blocks(kTextBlocks) {
   config.require("_class_name", R"("MOSSImageTransformer")");
   config.require("freq_dim", "256");
@@ -55,6 +67,7 @@ Weights::Weights(const Config& config, WeightList& list) : text_blocks(kTextBloc
   axes = make_axes(heads.dim, config.positive("rope_base", 1e4));
   blocks.resize(config.integer("num_layers", 1, 1024));
 
+  list.add_naming({{"proj.q.", "proj.qkv."}, {"proj.k.", "proj.qkv."}, {"proj.v.", "proj.qkv."}});
   time.declare(list, "time_embedding.0", "time_embedding.2", width, width);
   list.linear(modulation, {"shared_block_modulation"}, {kBranches * kParts * width}, width);
   list.linear(image_in, {"video_embedder"}, {width}, latent_channels);
@@ -142,7 +155,7 @@ void Transformer::predict(Context& context, int step, int prompt, const Tensor& 
   const auto& [rotary, text] = prompts_[prompt];
   const Buffer x = context.make(latent.rows + text.rows, weights_.width);
   const Tensor image = x.slice_rows(0, latent.rows);
-  context.run(op::Linear{map(context, latent, Function::kIdentity), weights_.image_in, image});
+  linear_into(context, map(context, latent, Function::kIdentity), weights_.image_in, image);
   context.run(op::Map{.x = text, .out = x.slice_rows(image.rows, text.rows)});
   for (int i = 0; i < std::ssize(weights_.blocks); ++i) {
     if (prompt > 0 && std::ranges::count(negative_skips_, i) > 0) continue;
@@ -151,8 +164,8 @@ void Transformer::predict(Context& context, int step, int prompt, const Tensor& 
   }
   const op::Norm norm{
       .gain = final_.at(step, kScale), .eps = kEps, .bias = final_.at(step, kShift)};
-  context.run(op::Linear{input_for(context, weights_.final_linear, {.x = image, .norm = norm}),
-                         weights_.final_linear, velocity});
+  linear_into(context, input_for(context, weights_.final_linear, {.x = image, .norm = norm}),
+              weights_.final_linear, velocity);
 }
 
 }  // namespace linocut::moss_image

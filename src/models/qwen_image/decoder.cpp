@@ -19,7 +19,33 @@ std::vector<int> read_widths(const Config& config) {
   return widths;
 }
 
+// The names of Wan's original code, where a stage's upsampler follows its resnets.
+WeightList::Naming wan_naming(int resnets) {
+  return {{"norm1", "residual.0"},
+          {"conv1", "residual.2"},
+          {"norm2", "residual.3"},
+          {"conv2", "residual.6"},
+          {"conv_shortcut", "shortcut"},
+          {"^post_quant_conv", "conv2"},
+          {"^quant_conv", "conv1"},
+          {"decoder.conv_in", "decoder.conv1"},
+          {"norm_out", "head.0"},
+          {"conv_out", "head.2"},
+          {"mid_block.resnets.0", "middle.0"},
+          {"mid_block.attentions.0", "middle.1"},
+          {"mid_block.resnets.1", "middle.2"},
+          {"up_blocks", "upsamples"},
+          {"resnets", "upsamples"},
+          {"upsampler", fmt::format("upsamples.{}", resnets)}};
+}
+
 }  // namespace
+
+// Its latent's means and deviations are in no tensor, so no other size can be told.
+std::optional<Config> Decoder::infer(const Shapes& shapes, const Config& usual) {
+  if (!shapes.has("decoder.norm_out.gamma|decoder.head.0.gamma")) return {};
+  return usual;
+}
 
 Decoder::Decoder(const Config& config, WeightList& list)
     : means_(config.numbers("latents_mean")), deviations_(config.numbers("latents_std")) {
@@ -55,6 +81,7 @@ void Decoder::declare_stages(const Config& config, const std::vector<int>& width
   const std::vector<std::string> in_time = config.items("temperal_downsample");
   if (in_time.size() + 1 != widths.size()) config.refuse("temperal_downsample", "four flags");
   const int resnets = config.integer("num_res_blocks", 1, 16, 2) + 1;
+  list.add_naming(wan_naming(resnets));
   stages_.resize(widths.size());
   for (size_t i = 0; i < stages_.size(); ++i) {
     Stage& stage = stages_[i];

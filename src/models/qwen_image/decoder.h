@@ -1,6 +1,7 @@
 #pragma once
 
 #include "checkpoint/config.h"
+#include "checkpoint/shapes.h"
 #include "models/vae/blocks.h"
 
 namespace linocut::qwen_image {
@@ -11,6 +12,7 @@ class Decoder {
   static constexpr bool kOffersF32 = false;
 
   Decoder(const Config& config, WeightList& list);
+  static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
 
   int latent_channels() const { return means_.size(); }
   int enlargement() const { return 1 << (stages_.size() - 1); }

@@ -11,6 +11,20 @@ enum Part : uint8_t { kAttentionScale, kAttentionGate, kMlpScale, kMlpGate, kPar
 
 }  // namespace
 
+std::optional<Config> Weights::infer(const Shapes& shapes, const Config& usual) {
+  if (!shapes.has("txt_in.text_norm.weight")) return {};
+  const char* head = "transformer_blocks.0.attn.norm_q.weight";
+  const int64_t mlp_width = shapes.size("transformer_blocks.0.img_mlp.out.weight", -1);
+  return usual.resized(
+      {{"num_attention_heads", shapes.ratio("img_in.weight", head)},
+       {"attention_head_dim", shapes.size(head)},
+       {"num_layers", shapes.count("transformer_blocks.{0}.attn.norm_q.weight")},
+       {"mlp_ratio", mlp_width / std::max<int64_t>(shapes.size("img_in.weight"), 1)},
+       {"in_channels", shapes.size("img_in.weight", -1)},
+       {"out_channels", shapes.size("proj_out.weight")},
+       {"context_in_dim", shapes.size("txt_in.text_norm.weight")}});
+}
+
 Weights::Weights(const Config& config, WeightList& list) {
   config.require("_class_name", R"("QwenImage21Transformer2DModel")");
   config.require("patch_size", "1");
@@ -26,6 +40,7 @@ Weights::Weights(const Config& config, WeightList& list) {
   axes = read_rotary_axes(config, "axes_dims_rope", dim, 1e4);
   blocks.resize(config.integer("num_layers", 1, 1024, 32));
 
+  list.add_naming({{"img_mlp.gate_layer", "img_mlp.gate_up"}, {"img_mlp.proj", "img_mlp.gate_up"}});
   time.declare(list, "time_text_embed.timestep_embedder.linear_1",
                "time_text_embed.timestep_embedder.linear_2", width, width, Bias::kNo);
   list.linear(modulation, {"modulation.1"}, {kParts * width}, width, Bias::kNo);
@@ -117,8 +132,8 @@ void Transformer::predict(Context& context, int step, int prompt, const Tensor& 
     after_attention(context, block, step, std::move(y), x);
   }
   const op::Norm norm{final_gains_.at(step, 0), weights_.eps, /*centred=*/true};
-  context.run(op::Linear{input_for(context, weights_.final_linear, {.x = x, .norm = norm}),
-                         weights_.final_linear, velocity});
+  linear_into(context, input_for(context, weights_.final_linear, {.x = x, .norm = norm}),
+              weights_.final_linear, velocity);
 }
 
 }  // namespace linocut::qwen_image

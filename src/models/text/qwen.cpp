@@ -13,6 +13,19 @@ namespace {
 // stores each gain less one.
 constexpr std::string_view kHybrid = "qwen3_5";
 
+WeightList::Naming llama_cpp_naming() {
+  return {{"embed_tokens", "token_embd"},
+          {"lm_head", "output"},
+          {"layers.", "blk."},
+          {"input_layernorm", "attn_norm"},
+          {"post_attention_layernorm", "ffn_norm"},
+          {"self_attn.o_proj", "attn_output"},
+          {"self_attn.", "attn_"},
+          {"mlp.", "ffn_"},
+          {"_proj", ""},
+          {"^norm.", "output_norm."}};
+}
+
 op::Heads read_grouped_heads(const Config& config, bool gated) {
   const int queries = config.integer("num_attention_heads", 1, 256);
   const int keys = config.integer("num_key_value_heads", 1, queries, queries);
@@ -58,6 +71,39 @@ Config QwenEncoder::language_config(const Config& whole) {
   return whole.has("text_config") ? whole.child("text_config") : whole;
 }
 
+std::optional<Config> QwenEncoder::infer(const Shapes& shapes, const Config& usual) {
+  const char* table = "embed_tokens.weight|token_embd.weight";
+  const bool hybrid = usual.text("model_type").starts_with(kHybrid);
+  if (!shapes.has(table) || shapes.has("linear_attn.A_log") != hybrid) return {};
+  const Config language = language_config(usual);
+  if (shapes.size(table, -1) == language.number("hidden_size", 0)) return usual;
+  const char* head = "self_attn.q_norm.weight|attn_q_norm.weight";
+  std::vector<std::string> types(
+      shapes.count("layers.{0}.input_layernorm.weight|blk.{0}.attn_norm.weight"));
+  for (size_t i = 0; i < types.size(); ++i) {
+    types[i] = shapes.has(fmt::format("layers.{}.linear_attn.A_log", i)) ? "linear_attention"
+                                                                         : "full_attention";
+  }
+  // A delta layer's keys are taken to be as wide as its values.
+  const char* delta_head = "linear_attn.norm.weight";
+  const int64_t delta_heads = shapes.size("linear_attn.A_log");
+  return language.resized(
+      {{"hidden_size", shapes.size(table, -1)},
+       {"vocab_size", shapes.size(table)},
+       {"num_hidden_layers", std::ssize(types)},
+       {"layer_types", types},
+       {"intermediate_size", shapes.size("mlp.up_proj.weight|ffn_up.weight")},
+       {"head_dim", shapes.size(head)},
+       {"num_attention_heads",
+        shapes.ratio("self_attn.q_proj.weight|attn_q.weight", head) / (hybrid ? 2 : 1)},
+       {"num_key_value_heads", shapes.ratio("self_attn.k_proj.weight|attn_k.weight", head)},
+       {"linear_key_head_dim", shapes.size(delta_head)},
+       {"linear_value_head_dim", shapes.size(delta_head)},
+       {"linear_num_value_heads", delta_heads},
+       {"linear_num_key_heads",
+        (shapes.ratio("linear_attn.conv1d.weight", delta_head) - delta_heads) / 2}});
+}
+
 QwenEncoder::QwenEncoder(const Config& whole, const Use& use, WeightList& list) {
   const std::string type = whole.text("model_type");
   if (type != use.model_type && type != use.model_type + "_text") {
@@ -81,6 +127,8 @@ QwenEncoder::QwenEncoder(const Config& whole, const Use& use, WeightList& list) 
   }
 
   list.allow_prefixes({"model.language_model.", "language_model.", "model."});
+  // llama.cpp changes Qwen3.5's values as well as their names.
+  if (!hybrid) list.add_naming(llama_cpp_naming());
   for (const char* unused : {"visual.", "mtp.", "lm_head.weight", "norm.weight"})
     list.ignore(unused);
   list.host_table(embeddings_, "embed_tokens.weight", {vocabulary_, width_});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checkpoint/shapes.h"
 #include "models/text/mixer.h"
 
 namespace linocut {
@@ -21,6 +22,7 @@ class QwenEncoder {
   };
 
   QwenEncoder(const Config& whole, const Use& use, WeightList& list);
+  static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
   static Config language_config(const Config& whole);
 
   int width() const { return width_; }

@@ -10,9 +10,15 @@
 namespace linocut {
 namespace {
 
+constexpr const char* kFoldedClass = "AutoencoderKLFlux2";
+
+const char* widths_key(const Config& config) {
+  return config.has("decoder_block_out_channels") ? "decoder_block_out_channels"
+                                                  : "block_out_channels";
+}
+
 std::vector<int> read_widths(const Config& config, int groups) {
-  const char* key = config.has("decoder_block_out_channels") ? "decoder_block_out_channels"
-                                                             : "block_out_channels";
+  const char* key = widths_key(config);
   std::vector<int> widths = config.integers(key, 1, op::kMaxGroupNormChannels);
   const auto fits = [&](int width) {
     return width % groups == 0 && width % op::kWidthMultiple == 0;
@@ -24,7 +30,47 @@ std::vector<int> read_widths(const Config& config, int groups) {
   return widths;
 }
 
+// The names of the original latent diffusion code, whose stages count from the image's end.
+WeightList::Naming original_naming(int stages) {
+  WeightList::Naming naming{{"mid_block.resnets.0", "mid.block_1"},
+                            {"mid_block.resnets.1", "mid.block_2"},
+                            {"mid_block.attentions.0", "mid.attn_1"},
+                            {"group_norm", "norm"},
+                            {"to_out.0", "proj_out"},
+                            {".to_", "."},
+                            {"resnets", "block"},
+                            {"upsamplers.0", "upsample"},
+                            {"conv_shortcut", "nin_shortcut"},
+                            {"conv_norm_out", "norm_out"},
+                            {"^post_quant_conv", "decoder.post_quant_conv"}};
+  for (int i = 0; i < stages; ++i) {
+    naming.emplace_back(fmt::format("up_blocks.{}.", i), fmt::format("up.{}.", stages - 1 - i));
+  }
+  return naming;
+}
+
 }  // namespace
+
+std::optional<Config> KlDecoder::infer(const Shapes& shapes, const Config& usual) {
+  const int64_t stages = shapes.count(
+      "decoder.up_blocks.{0}.resnets.0.norm2.weight|decoder.up.{0}.block.0.norm2.weight");
+  const bool folded = usual.text("_class_name") == kFoldedClass;
+  if (stages == 0 || shapes.has("bn.running_mean") != folded) return {};
+  std::vector<int64_t> widths(stages);
+  for (int i = 0; i < stages; ++i) {
+    widths[i] = shapes.size(fmt::format(
+        "decoder.up_blocks.{}.resnets.0.norm2.weight|decoder.up.{}.block.0.norm2.weight",
+        stages - 1 - i, i));
+  }
+  return usual.resized(
+      {{widths_key(usual), widths},
+       {"latent_channels", shapes.size("decoder.conv_in.weight", 1)},
+       {"layers_per_block",
+        shapes.count(
+            "decoder.up_blocks.0.resnets.{0}.norm2.weight|decoder.up.0.block.{0}.norm2.weight") -
+            1},
+       {"use_post_quant_conv", shapes.has("post_quant_conv.weight")}});
+}
 
 KlDecoder::KlDecoder(const Config& config, WeightList& list) {
   declare_statistics(config, list);
@@ -35,6 +81,8 @@ KlDecoder::KlDecoder(const Config& config, WeightList& list) {
   const std::vector<int> widths = read_widths(config, groups);
   const int resnets = config.integer("layers_per_block", 1, 16, 1) + 1;
 
+  list.allow_prefixes({"first_stage_model.", "vae."});
+  list.add_naming(original_naming(widths.size()));
   list.ignore("encoder.");
   list.ignore("quant_conv.");
   if (config.flag("use_post_quant_conv", true)) {
@@ -61,7 +109,7 @@ KlDecoder::KlDecoder(const Config& config, WeightList& list) {
 
 void KlDecoder::declare_statistics(const Config& config, WeightList& list) {
   channels_ = config.integer("latent_channels", 1, 256, 4);
-  if (config.text("_class_name") != "AutoencoderKLFlux2") {
+  if (config.text("_class_name") != kFoldedClass) {
     config.require("_class_name", R"("AutoencoderKL")");
     scale_ = 1 / config.positive("scaling_factor", 0.18215);
     shift_ = config.number("shift_factor", 0);

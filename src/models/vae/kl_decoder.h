@@ -1,6 +1,7 @@
 #pragma once
 
 #include "checkpoint/config.h"
+#include "checkpoint/shapes.h"
 #include "models/vae/blocks.h"
 
 namespace linocut {
@@ -12,6 +13,7 @@ class KlDecoder {
   static constexpr bool kOffersF32 = true;
 
   KlDecoder(const Config& config, WeightList& list);
+  static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
 
   int latent_channels() const { return channels_ * fold_ * fold_; }
   int enlargement() const { return fold_ << (stages_.size() - 1); }

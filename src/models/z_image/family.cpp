@@ -94,14 +94,15 @@ Variant demo() {
 }  // namespace
 
 Family family() {
+  // The authors' guidance scale of 4 counts from 0.
+  Variant base{"z-image", "Tongyi-MAI/Z-Image", 50, 5};
+  base.configs = {{"scheduler", R"({"shift": 6})"}};
   return {.name = "Z-Image",
           .pipeline_class = "ZImagePipeline",
-          // The authors' guidance scale of 4 counts from 0.
-          .variants = {{"z-image-turbo", "Tongyi-MAI/Z-Image-Turbo", 8, 1},
-                       {"z-image", "Tongyi-MAI/Z-Image", 50, 5},
-                       demo()},
+          .variants = {{"z-image-turbo", "Tongyi-MAI/Z-Image-Turbo", 8, 1}, base, demo()},
           .create = create<ZImage>,
-          .full_size = full_size()};
+          .full_size = full_size(),
+          .infer = ZImage::infer};
 }
 
 }  // namespace linocut::z_image

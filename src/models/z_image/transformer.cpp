@@ -12,7 +12,7 @@ constexpr float kFinalNormEps = 1e-6F;
 void embed(Context& context, const Tensor& x, const Layer& layer, const Tensor& pad,
            const Tensor& out) {
   const int64_t padding = out.rows - x.rows;
-  context.run(op::Linear{.x = x, .layer = layer, .out = out.slice_rows(0, x.rows)});
+  linear_into(context, x, layer, out.slice_rows(0, x.rows));
   if (padding == 0) return;
   context.run(op::Map{.x = pad.repeat_row(padding), .out = out.slice_rows(x.rows, padding)});
 }
@@ -109,7 +109,7 @@ void Transformer::predict(Context& context, int step, int prompt, const Tensor& 
 
   const op::Norm final_norm{final_gains_.at(step, 0), kFinalNormEps, /*centred=*/true};
   const Buffer y = input_for(context, weights_.final_linear, joint.pass(final_norm));
-  context.run(op::Linear{y.slice_rows(0, latent.rows), weights_.final_linear, velocity});
+  linear_into(context, y.slice_rows(0, latent.rows), weights_.final_linear, velocity);
 }
 
 }  // namespace linocut::z_image

@@ -56,12 +56,36 @@ TransformerConfig::TransformerConfig(const Config& config) {
   }
 }
 
+std::optional<Config> Weights::infer(const Shapes& shapes, const Config& usual) {
+  if (!shapes.has("cap_pad_token")) return {};
+  const char* norm = "layers.0.attention_norm1.weight";
+  const int64_t heads =
+      shapes.ratio(norm, "layers.0.attention.norm_q.weight|layers.0.attention.q_norm.weight");
+  return usual.resized(
+      {{"dim", shapes.size(norm)},
+       {"n_heads", heads},
+       {"n_kv_heads", heads},
+       {"n_layers", shapes.count("layers.{0}.attention_norm1.weight")},
+       {"n_refiner_layers", shapes.count("noise_refiner.{0}.attention_norm1.weight")},
+       {"in_channels",
+        shapes.size("all_x_embedder.2-1.weight|x_embedder.weight", -1) / (kPatch * kPatch)},
+       {"cap_feat_dim", shapes.size("cap_embedder.0.weight")}});
+}
+
 Weights::Weights(const Config& config, WeightList& list)
     : TransformerConfig(config),
       text_blocks(refiner_layers),
       image_blocks(refiner_layers + layers) {
   const int time_width = std::min(width, 256);
   const int features = latent_channels * kPatch * kPatch;
+  list.add_naming({{"to_q", "qkv"},
+                   {"to_k", "qkv"},
+                   {"to_v", "qkv"},
+                   {"to_out.0", "out"},
+                   {"norm_q", "q_norm"},
+                   {"norm_k", "k_norm"},
+                   {"all_x_embedder.2-1", "x_embedder"},
+                   {"all_final_layer.2-1", "final_layer"}});
   time.declare(list, "t_embedder.mlp.0", "t_embedder.mlp.2", kTimeHidden, time_width);
   list.linear(patch_embedder, {"all_x_embedder.2-1"}, {width}, features);
   list.vector(image_pad, "x_pad_token", {1, width});

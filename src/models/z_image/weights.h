@@ -40,6 +40,7 @@ struct Block {
 
 struct Weights : TransformerConfig {
   Weights(const Config& config, WeightList& list);
+  static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
 
   TimeEmbedder time;
   Layer modulation;  // of every image block, one after another

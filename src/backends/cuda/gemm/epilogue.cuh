@@ -5,6 +5,18 @@
 
 namespace linocut::cuda::gemm {
 
+// Starts a BF16 tile on its way to the L2 cache, a whole product before it is needed.
+__device__ __forceinline__ void prefetch_result(const Tensor& out, const Schedule& schedule,
+                                                const Tile& tile) {
+  const int end = min(tile.col + schedule.tile_outputs, schedule.outputs);
+  for (int row = threadIdx.x % 128; row < schedule.patch.cells(); row += 128) {
+    const int from = schedule.output_row(tile, row);
+    for (int col = tile.col; from >= 0 && col < end; col += 64) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(out.row<uint16_t>(from) + col));
+    }
+  }
+}
+
 // One thread's sums in 64 rows of a tile, and the steps that epilogues share. An epilogue does all
 // its loads before its first store, which leaves the compiler free to overlap them.
 template <int kCols>
@@ -51,6 +63,28 @@ struct Sums {
     }
   }
 
+  // To kCount pairs from kFirst on, which begin at the layer's output `output`.
+  template <int kFirst, int kCount>
+  __device__ void add(const LowRank& term, int output) const {
+    const int first = output - term.first;
+    const int outputs = term.up.rows;
+    if (first >= outputs || first + 8 * kCount <= 0) return;
+#pragma unroll 1
+    for (int part = threadIdx.x % 4; part * 8 < term.up.cols; part += 4) {
+      const auto reduced = [&](int row) {
+        return row < 0 ? uint4{} : term.reduced.row<uint4>(row)[part];
+      };
+      const uint4 upper = reduced(output_rows[0]);
+      const uint4 lower = reduced(output_rows[1]);
+#pragma unroll
+      for (int pair = 0; pair < kCount; ++pair) {
+        const int row = first + 8 * pair + threadIdx.x % 32 / 4;
+        const uint4 up = row >= 0 && row < outputs ? term.up.row<uint4>(row)[part] : uint4{};
+        warp_mma(&at(0, kFirst + pair, 0), upper, lower, up);
+      }
+    }
+  }
+
   // From the product of codes to layer(x). Rows outside the result stay zero.
   template <bool kGated = false>
   __device__ void complete(const Tensor& x, const Layer& layer) const {
@@ -60,6 +94,12 @@ struct Sums {
       for (int row = 0; row < kRows; ++row) by_row[row] = x.scales[max(output_rows[row], 0)];
       with_columns<kGated>(layer.weight.scales,
                            [&](float& sum, int row, float scale) { sum *= by_row[row] * scale; });
+    }
+#pragma unroll 1
+    for (int i = 0; i < layer.term_count; ++i) {
+      add<0, kGated ? kPairs / 2 : kPairs>(layer.terms[i], tile.col);
+      if constexpr (kGated)
+        add<kPairs / 2, kPairs / 2>(layer.terms[i], schedule.outputs + tile.col);
     }
     if (layer.bias.empty()) return;
     const float real[kRows] = {output_rows[0] < 0 ? 0.0F : 1, output_rows[1] < 0 ? 0.0F : 1};

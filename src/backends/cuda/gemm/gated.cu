@@ -13,6 +13,19 @@ __device__ __forceinline__ float soft_limit(float x, float limit) {
   return limit * tanh;
 }
 
+template <int kCount>
+__device__ __forceinline__ void apply_gating(op::Gating gating, const float* a, const float* b,
+                                             float* to) {
+  if (gating == op::Gating::kSilu) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) to[i] = silu(a[i]) * b[i];
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      to[i] = gated_by(soft_limit(a[i], 25) * soft_limit(b[i], 4), b[i]);
+  }
+}
+
 struct GatedEpilogue {
   static constexpr bool kGated = true;
 
@@ -21,17 +34,42 @@ struct GatedEpilogue {
   template <int kCols>
   __device__ void finish(const Sums<kCols>& sums) const {
     sums.template complete<kGated>(op.x, op.layer);
-    float* a = sums.fragment.values;
-    const float* b = a + kCols / 4;
-    if (op.gating == op::Gating::kSilu) {
-#pragma unroll
-      for (int i = 0; i < kCols / 4; ++i) a[i] = silu(a[i]) * b[i];
-    } else {
-#pragma unroll
-      for (int i = 0; i < kCols / 4; ++i)
-        a[i] = gated_by(soft_limit(a[i], 25) * soft_limit(b[i], 4), b[i]);
-    }
+    float* values = sums.fragment.values;
+    apply_gating<kCols / 4>(op.gating, values, values + kCols / 4, values);
     sums.template store<kCols / 2>(op.out);
+  }
+};
+
+// For a first half that had an input of its own, and waits in the result.
+struct SecondHalfEpilogue {
+  static constexpr bool kGated = false;
+
+  op::GatedLinear op;
+
+  __device__ void prefetch(const Schedule& schedule, const Tile& tile) const {
+    prefetch_result(op.out, schedule, tile);
+  }
+
+  template <int kCols>
+  __device__ void finish(const Sums<kCols>& sums) const {
+    sums.complete(op.x, op.layer);
+#pragma unroll
+    for (int first = 0; first < kCols / 8; first += 4) {
+      const int col = sums.tile.col + (first + threadIdx.x % 4) * 8;
+      Fragment<32> a;
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        const int from = sums.output_rows[row];
+        const bool inside = from >= 0 && col < sums.schedule.outputs;
+        const Float8 values =
+            Float8::from_bf16(transpose_quad(inside ? op.out.row<uint4>(from)[col / 8] : uint4{}));
+#pragma unroll
+        for (int i = 0; i < 8; ++i) a.at(row, i / 2, i % 2) = values.at[i];
+      }
+      float* b = &sums.at(0, first, 0);
+      apply_gating<16>(op.gating, a.values, b, b);
+    }
+    sums.store(op.out);
   }
 };
 
@@ -41,6 +79,9 @@ struct GatedEpilogue {
 void run(const Device& device, const op::GatedLinear& op) {
   using gemm::Shape;
   gemm::Problem problem = gemm::matrix_problem(op.x, op.layer.weight, op.out);
+  if (op.only_b)
+    return gemm::run<Shape<192, 128>, Shape<64, 128>>(device, problem,
+                                                      gemm::SecondHalfEpilogue{op});
   problem.gated = true;
   gemm::run<Shape<192, 128>, Shape<128, 128>, Shape<64, 192>, Shape<64, 64>>(
       device, problem, gemm::GatedEpilogue{op});

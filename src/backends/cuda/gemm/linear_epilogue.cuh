@@ -13,17 +13,8 @@ struct LinearEpilogue {
 
   op::Linear op;
 
-  // Starts the result on its way to the L2 cache, a whole product before it is added to.
   __device__ void prefetch(const Schedule& schedule, const Tile& tile) const {
-    if (kF32 || !op.accumulate) return;
-    const int end = min(tile.col + schedule.tile_outputs, schedule.outputs);
-    for (int row = threadIdx.x % kGroupThreads; row < schedule.patch.cells();
-         row += kGroupThreads) {
-      const int from = schedule.output_row(tile, row);
-      for (int col = tile.col; from >= 0 && col < end; col += 64) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(op.out.row<uint16_t>(from) + col));
-      }
-    }
+    if (!kF32 && op.accumulate) prefetch_result(op.out, schedule, tile);
   }
 
   template <typename Sums>

@@ -143,7 +143,7 @@ struct PackingEpilogue {
 };
 
 // Softmax ignores whatever is taken from every key, so the mean of a few tokens' keys will do.
-// Their scales are other rows', which the norm cancels but for the bias's share.
+// Their scales are other rows', which the norm cancels unless something is added.
 const float* estimate_key_centre(const Device& device, const op::QkvLinear& op) {
   const op::Heads& heads = op.rotation.heads;
   const int width = heads.keys * kHeadDim;
@@ -154,6 +154,8 @@ const float* estimate_key_centre(const Device& device, const op::QkvLinear& op) 
     return rows;
   };
   op::QkvLinear keys{sampled(op.x), op.layer.outputs(heads.queries * kHeadDim, width), op.rotation};
+  for (int i = 0; i < keys.layer.term_count; ++i)
+    keys.layer.terms[i].reduced = sampled(keys.layer.terms[i].reduced);
   keys.rotation.heads.queries = 0;
   keys.rotation.rotary.positions = sampled(op.rotation.rotary.positions);
   keys.out = op.out.slice_rows(0, keys.x.rows).slice_cols(0, width);

@@ -3,6 +3,7 @@
 #define CUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED  // attention takes 80 keys at a time
 #include <cutlass/numeric_types.h>
 
+#include <cute/arch/mma_sm80.hpp>
 #include <cute/arch/mma_sm90.hpp>
 #include <cute/arch/util.hpp>
 #include <cute/layout.hpp>
@@ -115,6 +116,16 @@ __device__ __forceinline__ void mma_from_registers(Fragment<kCols>& sums, const 
       decltype(gmma::rs_op_selector<Element, Element, float, Shape, gmma::Major::K, kMajor>());
   issue<Instruction>(std::make_index_sequence<kCols / 2>(), sums.values, accumulate, a[0], a[1],
                      a[2], a[3], b);
+}
+
+// One warp's sums in eight columns += a b^T, over a depth of 32 in BF16. Each thread holds eight
+// neighbours along the depth, for its two rows and for one column.
+__device__ __forceinline__ void warp_mma(float* sums, uint4 upper, uint4 lower, uint4 b) {
+  using Instruction = cute::SM80_16x8x16_F32BF16BF16F32_TN;
+  Instruction::fma(sums[0], sums[1], sums[2], sums[3], upper.x, lower.x, upper.y, lower.y, b.x, b.y,
+                   sums[0], sums[1], sums[2], sums[3]);
+  Instruction::fma(sums[0], sums[1], sums[2], sums[3], upper.z, lower.z, upper.w, lower.w, b.z, b.w,
+                   sums[0], sums[1], sums[2], sums[3]);
 }
 
 // Turns each thread's four pairs, eight columns apart, into eight columns in a row, and back.

@@ -1,0 +1,154 @@
+// ComfyUI's four ways to declare a quantized layer: a header, marker tensors, the older flag
+// tensor, and a plain cast.
+#include "checkpoint/dialects/dialects.h"
+#include "checkpoint/encoded.h"
+#include "core/fail.h"
+#include "core/json.h"
+
+namespace linocut {
+namespace {
+
+constexpr const char* kLegacyFlag = "scaled_fp8";
+constexpr const char* kWeightOnly = "full_precision_matrix_mult";
+constexpr int64_t kMaxMarkerBytes = 1 << 16;
+
+using Declarations = std::map<std::string, Json>;
+
+void read_markers(TensorSet& set, Declarations& declared) {
+  for (const std::string& layer : layers_with(set, kComfyMarker)) {
+    const StoredTensor marker = set.require(layer + kComfyMarker);
+    const std::string origin = fmt::format("{}: the marker of {:?}", marker.origin, layer);
+    if (marker.type != DType::kU8 || marker.elements() > kMaxMarkerBytes) {
+      fail("{} is not a short string of bytes. Download the file again.", origin);
+    }
+    std::string text(marker.elements(), '\0');
+    marker.read(0, std::as_writable_bytes(std::span(text)));
+    declared[layer] = parse_json_object(text, origin);
+  }
+}
+
+void read_header(const TensorSet& set, Declarations& declared) {
+  const Json layers =
+      parse_json_object(set.metadata.at(kComfyHeader), set.origin).value("layers", Json());
+  if (!layers.is_object())
+    fail("{}: its {} lists no layers. Download the file again.", set.origin, kComfyHeader);
+  for (const auto& [layer, settings] : layers.items()) {
+    // The header may leave out a prefix that the tensors have, or the other way round.
+    std::string name = layer;
+    for (const std::string prefix : {"model.diffusion_model.", "diffusion_model.", "model."}) {
+      if (set.tensors.contains(name + ".weight")) break;
+      name = layer.starts_with(prefix) ? layer.substr(prefix.size()) : prefix + layer;
+    }
+    declared[set.tensors.contains(name + ".weight") ? name : layer] =
+        settings.is_object() ? settings : Json{{"format", settings}};
+  }
+}
+
+void read_legacy_flag(TensorSet& set, Declarations& declared) {
+  for (const std::string& prefix : layers_with(set, kLegacyFlag)) {
+    const bool weight_only = set.require(prefix + kLegacyFlag).elements() == 2;
+    for (const std::string& layer : layers_with(set, ".scale_weight")) {
+      set.tensors[layer + ".weight_scale"] = set.require(layer + ".scale_weight");
+      set.take(layer + ".scale_input");
+      declared.try_emplace(layer, Json{{"format", "float8_e4m3fn"}, {kWeightOnly, weight_only}});
+    }
+  }
+}
+
+// Some settings may be nested.
+Json setting(const Json& settings, const char* key) {
+  if (settings.contains(key)) return settings[key];
+  return settings.contains("params") && settings["params"].contains(key) ? settings["params"][key]
+                                                                         : Json();
+}
+
+// It is refused by its format's name if the model needs it, and not if it is a vision tower's.
+void mark_unsupported(TensorSet& set, const std::string& name, const Json& format) {
+  StoredTensor tensor = set.require(name);
+  tensor.type.reset();
+  tensor.type_name = fmt::format("{:.40}", format.dump(-1, ' ', true));
+  set.tensors[name] = tensor;
+}
+
+void read_layer(TensorSet& set, const std::string& layer, const Json& settings) {
+  const std::string name = layer + ".weight";
+  const Json format = setting(settings, "format");
+  const bool fp8 = format == "float8_e4m3fn" || format == "float8_e5m2";
+  if (!fp8 && format != "nvfp4" && format != "mxfp8" && format != "int8_tensorwise") {
+    return mark_unsupported(set, name, format);
+  }
+  const StoredTensor codes = set.require(name);
+  const StoredTensor scales = set.require(name + "_scale");
+  constexpr BlockLayout kLayout{.swizzled = true};
+  StoredTensor matrix = format == "nvfp4"
+                            ? nvfp4_matrix(name, codes, scales, set.require(name + "_scale_2"),
+                                           {.swizzled = true, .even_high = true})
+                        : format == "mxfp8" ? mxfp8_matrix(name, codes, scales, kLayout)
+                                            : scaled_matrix(name, codes, scales);
+  if (setting(settings, "convrot") == true) {
+    const Json group = setting(settings, "convrot_groupsize");
+    set_rotation(name, matrix,
+                 group.is_null()             ? 256
+                 : group.is_number_integer() ? group.get<int64_t>()
+                                             : 0);
+  }
+  if (const auto factors = set.take(layer + ".pre_quant_scale"))
+    set_smoothing(name, matrix, *factors);
+  set.take(layer + ".input_scale");  // activations get a scale for each token instead
+  matrix.encoding->weight_only = setting(settings, kWeightOnly) == true;
+  set.tensors[name] = matrix;
+}
+
+bool is_bare_fp8(const StoredTensor& tensor) {
+  return !tensor.encoding && (tensor.type == DType::kFp8 || tensor.type == DType::kE5m2);
+}
+
+// FP8 with no marker has a scale of 1, or else one under the usual name. A file that declares
+// nothing must not mix the two, since that is what a lost scale looks like.
+void read_undeclared_fp8(TensorSet& set, bool may_mix) {
+  std::vector<std::string> names;
+  bool scaled = false;
+  for (const auto& [name, tensor] : set.tensors) {
+    if (!is_bare_fp8(tensor) || tensor.shape.empty() || tensor.elements() == 0) continue;
+    names.push_back(name);
+    scaled |= set.tensors.contains(name + "_scale");
+  }
+  for (const std::string& name : names) {
+    if (!set.tensors.contains(name) || name.ends_with("_scale")) continue;
+    const bool matrix = set.tensors[name].shape.size() == 2 && name.ends_with(".weight");
+    const auto scales =
+        scaled && matrix && !may_mix ? set.require(name + "_scale") : set.take(name + "_scale");
+    if (matrix) set.take(name.substr(0, name.rfind('.')) + ".input_scale");
+    set.tensors[name] = scaled_matrix(name, set.tensors[name], scales);
+    if (set.dialect.empty()) set.dialect = "comfy";
+  }
+}
+
+}  // namespace
+
+bool declares_comfy(const TensorSet& set) {
+  return set.metadata.contains(kComfyHeader) || !layers_with(set, kComfyMarker).empty() ||
+         !layers_with(set, kLegacyFlag).empty();
+}
+
+void read_comfy(TensorSet& set) {
+  // In another dialect's file, an FP8 tensor that it has not claimed is damage.
+  const auto tag = set.metadata.find("unsloth_format");
+  const bool unsloth_encoder =
+      tag != set.metadata.end() && tag->second.starts_with("unsloth_prequant_text_encoder");
+  if (!set.dialect.empty() && !unsloth_encoder) return;
+  Declarations declared;
+  read_markers(set, declared);
+  if (set.metadata.contains(kComfyHeader)) read_header(set, declared);
+  read_legacy_flag(set, declared);
+  for (const auto& [layer, settings] : declared) read_layer(set, layer, settings);
+  if (!declared.empty()) set.dialect = "comfy";
+  read_undeclared_fp8(set, /*may_mix=*/!declared.empty());
+  if (!unsloth_encoder) return;
+  set.dialect = "unsloth";
+  for (auto& [name, tensor] : set.tensors) {
+    if (tensor.encoding) tensor.encoding->weight_only = true;
+  }
+}
+
+}  // namespace linocut

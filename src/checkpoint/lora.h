@@ -1,0 +1,23 @@
+#pragma once
+
+#include "checkpoint/weight_list.h"
+#include "core/file.h"
+
+namespace linocut {
+
+// One layer's share of a LoRA: its weight gains factor * up * down.
+struct LoraTerm {
+  const Weight* weight;
+  size_t part;        // of the weight
+  StoredTensor down;  // [rank, inputs]
+  StoredTensor up;    // [the part's outputs, rank]
+  float factor;
+};
+
+constexpr int kMaxLoraRank = 1024;
+
+// Matches every tensor of the file to a linear layer, or fails by its key.
+std::vector<LoraTerm> read_lora(const fs::path& path, const WeightList& transformer,
+                                const WeightList& text_encoder);
+
+}  // namespace linocut

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "checkpoint/stored.h"
+#include "core/file.h"
+
+namespace linocut {
+
+// A safetensors file, a torch.save archive, a GGUF file, or a `.index.json` of shards, in any
+// dialect. Only headers and small tensors are read.
+TensorSet read_weights(const fs::path& path);
+// Shards that have no index.
+TensorSet read_weights(const std::vector<fs::path>& shards);
+
+// The names of the files that an index lists. They lie beside it.
+std::vector<std::string> shard_names(const fs::path& index);
+
+// A name that stays in the folder that it is joined to.
+bool is_plain_file_name(std::string_view name);
+
+}  // namespace linocut
