@@ -70,6 +70,10 @@ def save_by_address(tensors, path):
     archive.write_end_of_file()
 
 
+def with_other_strides(tensor):
+    return tensor.transpose(0, -1).contiguous().transpose(0, -1)
+
+
 def save_folder(tensors, save=torch.save):
     Path("weights").mkdir()
     shutil.copy(HEADS, "weights")
@@ -109,7 +113,7 @@ def test_lpips(network, width, height, noise):
 
 
 @pytest.mark.parametrize("save", [torch.save, save_by_address])
-@pytest.mark.parametrize("wrap", [torch.clone, torch.nn.Parameter])
+@pytest.mark.parametrize("wrap", [torch.clone, torch.nn.Parameter, with_other_strides])
 def test_lpips_from_pth_files(network, wrap, save):
     # Out of order and among others, so that a storage's key cannot be guessed.
     tensors = {"classifier.1.bias": torch.randn(256)} | dict(reversed(trunk_of(network).items()))
@@ -121,8 +125,8 @@ def test_lpips_from_pth_files(network, wrap, save):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda t: t.transpose(2, 3), lambda t: t.transpose(0, 1).contiguous(), torch.Tensor.half, lambda t: t / 0],
-    ids=["strides", "shape", "type", "infinite"],
+    [lambda t: t.transpose(0, 1).contiguous(), torch.Tensor.half, lambda t: t / 0],
+    ids=["shape", "type", "infinite"],
 )
 def test_wrong_tensor_in_pth(network, change):
     save_pair()

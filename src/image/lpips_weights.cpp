@@ -1,15 +1,18 @@
 #include "image/lpips_weights.h"
 
 #include <fmt/ranges.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
+#include "checkpoint/containers/torch_archive.h"
+#include "checkpoint/containers/zip.h"
 #include "checkpoint/safetensors.h"
 #include "core/fail.h"
 #include "hub/pinned.h"
-#include "image/torch_zip.h"
+#include "hub/settings.h"
 
 namespace linocut {
 namespace {
@@ -60,27 +63,35 @@ std::vector<LpipsStage> assemble(const std::string& origin, const Reader& reader
   return stages;
 }
 
-std::vector<LpipsStage> from_safetensors(const fs::path& path) {
-  const TensorSet set = read_safetensors(path);
-  return assemble(path, [&](const std::string& name, const Shape& shape) {
-    const auto found = set.tensors.find(name);
-    if (found == set.tensors.end() || found->second.shape != shape ||
-        found->second.type != DType::kF32) {
-      fail("{}: has no float32 tensor {} of shape {}. Use torchvision's and lpips' tensors.",
-           path.string(), name, shape);
-    }
-    std::vector<float> values(element_count(shape));
-    found->second.read_floats(0, values);
-    return values;
-  });
+std::vector<float> floats_of(const TensorSet& set, const std::string& name, const Shape& shape) {
+  const auto found = set.tensors.find(name);
+  if (found == set.tensors.end() || found->second.shape != shape ||
+      found->second.type != DType::kF32) {
+    fail("{}: has no float32 tensor {} of shape {}. Use torchvision's and lpips' tensors.",
+         set.origin, name, shape);
+  }
+  return found->second.read_all();
 }
 
-std::vector<LpipsStage> from_pth(const std::string& origin, std::string trunk_bytes,
-                                 const std::string& heads) {
-  const TorchZip trunk(std::move(trunk_bytes), origin);
-  return assemble(origin, [&](const std::string& name, const Shape& shape) {
+std::vector<LpipsStage> from_safetensors(const fs::path& path) {
+  const TensorSet set = read_safetensors(path);
+  return assemble(path, std::bind_front(floats_of, std::cref(set)));
+}
+
+void check_crcs(const fs::path& path, std::string_view bytes) {
+  for (const auto& [name, entry] : list_zip(File::open(path))) {
+    const std::string_view content = bytes.substr(entry.offset, entry.size);
+    if (crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size()) != entry.crc) {
+      fail("{}: its entry {:?} is damaged. Download it again.", path.string(), name);
+    }
+  }
+}
+
+std::vector<LpipsStage> from_pth(const fs::path& trunk_path, const std::string& heads) {
+  const TensorSet trunk = read_torch_archive(trunk_path);
+  return assemble(trunk_path, [&](const std::string& name, const Shape& shape) {
     const Layer* layer = std::ranges::find(kLayers, name, &Layer::head);
-    if (layer == std::end(kLayers)) return trunk.read(name, shape);
+    if (layer == std::end(kLayers)) return floats_of(trunk, name, shape);
     std::vector<float> values(element_count(shape));
     std::memcpy(values.data(), &heads[layer->head_offset], values.size() * sizeof(float));
     return values;
@@ -95,12 +106,12 @@ std::vector<LpipsStage> from_folder(const fs::path& folder, Observer& observer) 
          kHeads.url);
   }
   const fs::path trunk_path = folder / kTrunk.name();
-  std::string trunk = read_file(trunk_path);
-  if (!kTrunk.matches(trunk)) {
+  if (const std::string trunk = read_file(trunk_path); !kTrunk.matches(trunk)) {
+    check_crcs(trunk_path, trunk);
     observer.notice(fmt::format("{}: is not the official file, so LPIPS may differ from others'.",
                                 trunk_path.string()));
   }
-  return from_pth(trunk_path, std::move(trunk), heads);
+  return from_pth(trunk_path, heads);
 }
 
 }  // namespace
@@ -108,7 +119,8 @@ std::vector<LpipsStage> from_folder(const fs::path& folder, Observer& observer) 
 std::vector<LpipsStage> read_lpips_stages(const fs::path& path, Observer& observer) {
   if (path.empty()) {
     const std::string heads = read_pinned(kHeads, observer);
-    return from_pth(std::string(kTrunk.name()), read_pinned(kTrunk, observer), heads);
+    read_pinned(kTrunk, observer);  // which leaves it in the cache
+    return from_pth(hub::read_settings().own_cache / kTrunk.name(), heads);
   }
   if (path.extension() == ".pth") {
     fail("{}: LPIPS needs both {} and {}. Name the folder that holds them.", path.string(),

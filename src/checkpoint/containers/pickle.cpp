@@ -12,7 +12,7 @@ namespace {
 using Value = Pickle::Value;
 using enum Pickle::Kind;
 
-// A quantized weight takes up to 300, and a dense one 40.
+// A quantized weight takes about 200, and a dense one 30.
 constexpr int64_t kMaxSteps = 1 << 20;
 
 enum Opcode : uint8_t {
@@ -76,7 +76,8 @@ class Machine {
 
   // Each step allocates a bounded amount, so this also bounds memory.
   void spend(int64_t steps) {
-    if ((steps_ += steps) <= kMaxSteps) return;
+    steps_ += steps;
+    if (steps_ <= kMaxSteps) return;
     fail("{}: its pickle takes more than {} steps. Check that it is a state dict.", origin_,
          kMaxSteps);
   }

@@ -69,7 +69,8 @@ class Archive {
   }
 
   void count_copy(int64_t bytes) {
-    if ((copied_ += bytes) <= kMaxCopiedBytes) return;
+    copied_ += bytes;
+    if (copied_ <= kMaxCopiedBytes) return;
     fail("{}: its pickle describes more than any model has. Check that it is the right file.",
          origin_);
   }
@@ -227,7 +228,8 @@ class Archive {
           tensor(without_parameter(*dict.items[i + 1]));
       if (added.encoding) {
         set.dialect = "torchao";
-        count_copy(added.encoding->smoothing.size());
+        // Its zero points were read, and its smoothing is held.
+        count_copy(added.shape[0] + added.encoding->smoothing.size() * sizeof(float));
       }
     }
     return set;
