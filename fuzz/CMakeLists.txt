@@ -1,0 +1,15 @@
+# Without libFuzzer the targets are only compiled, so that the tests' build keeps them current.
+foreach(name harness gguf pickle receipt safetensors tokenizer)
+  add_library(linocut_fuzz_${name}_code OBJECT ${name}.cpp)
+  target_link_libraries(linocut_fuzz_${name}_code PUBLIC linocut_checkpoint linocut_tokenizer)
+  if(LINOCUT_FUZZ AND NOT name STREQUAL harness)
+    add_executable(linocut_fuzz_${name})
+    target_link_libraries(linocut_fuzz_${name}
+      PRIVATE linocut_fuzz_${name}_code linocut_fuzz_harness_code)
+    target_link_options(linocut_fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    list(APPEND fuzzers linocut_fuzz_${name})
+  endif()
+endforeach()
+if(LINOCUT_FUZZ)
+  add_custom_target(fuzzers DEPENDS ${fuzzers})
+endif()

@@ -1,0 +1,12 @@
+// The input is the start of a file. Bytes are added, so that most headers find their data.
+
+#include "checkpoint/containers/gguf.h"
+#include "harness.h"
+
+namespace linocut::fuzz {
+
+void run(std::string_view input) {
+  read_everything(read_gguf(put("model.gguf", std::string(input).append(4096, '\1'))));
+}
+
+}  // namespace linocut::fuzz
