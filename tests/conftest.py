@@ -37,6 +37,14 @@ def family_model(tmp_path_factory):
     return functools.cache(lambda name: reference_models.save(name, tmp_path_factory.mktemp(name)))
 
 
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    """The dense Z-Image that other programs quantize and adapt."""
+    import foreign_files
+
+    return foreign_files.Base(tmp_path_factory.mktemp("base"))
+
+
 @pytest.fixture
 def model(folder_of, tmp_path):
     """A small model that the test may damage."""

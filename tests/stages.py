@@ -1,5 +1,7 @@
 """The same stages through diffusers and through linocut, and the rule that compares them."""
 
+import os
+
 import numpy as np
 import torch
 from programs import run
@@ -26,11 +28,16 @@ def reference_velocity(transformer, inputs):
 
 
 @torch.no_grad()
+def reference_encoding(pipeline, prompt):
+    return pipeline.encode_prompt(prompt, do_classifier_free_guidance=False)[0][0]
+
+
+@torch.no_grad()
 def reference_stages(pipeline, prompt, inputs):
     vae = pipeline.vae
     latent = inputs["latent"].to(vae.device, vae.dtype)[None] / vae.config.scaling_factor + vae.config.shift_factor
     return {
-        "encoded": pipeline.encode_prompt(prompt, do_classifier_free_guidance=False)[0][0],
+        "encoded": reference_encoding(pipeline, prompt),
         "velocity": reference_velocity(pipeline.transformer, inputs),
         "decoded": vae.decode(latent).sample[0].permute(1, 2, 0),
     }
@@ -42,12 +49,14 @@ def reference_tokens(tokenizer, prompt):
     return tokenizer(text, max_length=512, truncation=True).input_ids
 
 
-def linocut_stages(folder, device, prompt, inputs, scratch, scheme="none", vae_dtype=None):
+def linocut_stages(folder, device, prompt, inputs, scratch, scheme="none", vae_dtype=None, **given):
+    """`given` may hold a transformer, text_encoder or vae to use instead, and loras: FILE:WEIGHT,FILE:WEIGHT."""
+    environment = os.environ | {f"LINOCUT_TEST_{name.upper()}": str(value) for name, value in given.items()}
     save_file(inputs, scratch / "inputs.safetensors")
     outputs = scratch / "outputs.safetensors"
     outputs.unlink(missing_ok=True)
     arguments = [folder, device, scheme, prompt, scratch / "inputs.safetensors", outputs]
-    result = run("linocut_test_stages", *arguments, *([vae_dtype] if vae_dtype else []))
+    result = run("linocut_test_stages", *arguments, *([vae_dtype] if vae_dtype else []), env=environment)
     assert result.returncode == 0, result.stderr
     return {name: values.clone() for name, values in load_file(outputs).items()}
 

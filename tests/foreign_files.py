@@ -1,0 +1,515 @@
+"""Other programs' quantized files, by their own writers, and the references that hold the weights they stand for.
+
+Each writer is imported where it is used, so that a machine without it skips only its tests.
+"""
+
+import copy
+import functools
+import json
+import re
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pytest
+import random_models
+import torch
+from checkpoints import tensors_of
+from PIL import Image
+from programs import draw, run
+from random_models import PROMPT, Recipe, heads
+from safetensors.torch import load_file, save_file
+from stages import MOST_DB_LOST, MOST_ERROR, error, psnr, reference_encoding, reference_velocity
+
+# Published head sizes, so that shapes give the config. The encoder's widths suit GGUF's blocks of 256.
+RECIPE = Recipe(
+    transformer={"dim": 384, "n_heads": 3, "n_layers": 1, "n_refiner_layers": 1, "axes_dims": [32, 48, 48]},
+    encoder={"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 3, **heads(2, 1, 128)},
+    vae={"block_out_channels": [32, 32, 32, 64], "latent_channels": 16, "layers_per_block": 2}
+    | {"use_post_quant_conv": False, "use_quant_conv": False},
+    dtype=torch.bfloat16,
+)
+PREFIX = "model.diffusion_model."
+E4M3 = torch.float8_e4m3fn
+
+
+def is_large(layer):
+    return bool(re.search(r"\.(attention|feed_forward|self_attn|attn|mlp|img_mlp|proj)\.[a-z]", layer))
+
+
+def linears(tensors, chosen=is_large):
+    matrices = (name for name, tensor in tensors.items() if name.endswith(".weight") and tensor.ndim == 2)
+    return [layer for name in sorted(matrices) if chosen(layer := name.removesuffix(".weight"))]
+
+
+def retrained(tensors):
+    """Other weights than the model's, so that a test fails if the file that holds them is ignored."""
+    return tensors | {f"{layer}.weight": tensors[f"{layer}.weight"].flip(0) for layer in linears(tensors)}
+
+
+def renamed(tensors, *rules):
+    def rename(name):
+        return functools.reduce(lambda name, rule: re.sub(*rule, name), rules, name)
+
+    return {rename(name): tensor for name, tensor in tensors.items()}
+
+
+def prefixed(prefix, tensors):
+    return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+# ---------------------------------------------------------------------------------------------------------- references
+
+
+@dataclass
+class Arithmetic:
+    """How a layer is meant to run. Its input is multiplied by `smoothing`, rotated in groups, and rounded per token."""
+
+    activations: str | None = None
+    smoothing: torch.Tensor | float = 1.0
+    group: int = 0
+    weight_in_fp8: bool = False
+
+
+@dataclass
+class Written:
+    """A file or folder, with what its writer says that it holds, under the reference's names."""
+
+    path: object
+    weights: dict
+    arithmetic: dict = field(default_factory=dict)
+
+
+def rotate(x, group):
+    if not group:
+        return x
+    step = (torch.ones(4, 4) - 2 * torch.eye(4).flip(0)) / 2
+    return (x.unflatten(-1, (-1, group)) @ functools.reduce(torch.kron, [step] * (group.bit_length() // 2))).flatten(-2)
+
+
+def group_for(width):
+    return next(size for size in (256, 64, 16, 4) if width % size == 0)
+
+
+def round_rows(x, kind):
+    scale = (x.abs().amax(-1, keepdim=True) / (127 if kind == "int8" else 448)).clamp(min=1e-30)
+    return ((x / scale).round() if kind == "int8" else (x / scale).to(E4M3).float()) * scale
+
+
+def emulate(module, weight, how):
+    weight = rotate(weight.float() / how.smoothing, how.group)
+    weight = round_rows(weight, "fp8") if how.weight_in_fp8 else weight
+    bias = None if module.bias is None else module.bias.float()
+
+    def forward(x):
+        rounded = round_rows(rotate(x.float() * how.smoothing, how.group), how.activations)
+        return torch.nn.functional.linear(rounded, weight, bias).to(x.dtype)
+
+    module.forward = forward
+
+
+def holding(model, written, dtype):
+    """A copy of an FP32 model with the file's weights: exact in FP32, and in BF16 with the activations rounded too."""
+    model = copy.deepcopy(model)
+    if written:
+        model.load_state_dict(written.weights)
+    if dtype == torch.bfloat16:
+        for parameter in model.parameters():  # not the buffers: rotary frequencies stay FP32
+            parameter.data = parameter.data.to(dtype)
+        for layer, how in written.arithmetic.items() if written else ():
+            if how.activations and is_large(layer):
+                emulate(model.get_submodule(layer), written.weights[f"{layer}.weight"], how)
+    return model
+
+
+class Base:
+    def __init__(self, folder):
+        self.folder = random_models.save(RECIPE, folder)
+        self.pipeline = random_models.load(folder, torch.float32)
+        rounded = random_models.load(folder, torch.bfloat16)
+        self.components = {torch.float32: self.pipeline.components, torch.bfloat16: rounded.components}
+
+    def weights(self, component="transformer"):
+        return tensors_of(self.folder / component)
+
+    def retrained(self, component="transformer"):
+        return retrained(self.weights(component))
+
+    def references(self, **written):
+        """Two pipelines: the exact one, and the one whose error is the measure. The named components are copies."""
+        pair = []
+        for dtype, shared in self.components.items():
+            own = {name: holding(getattr(self.pipeline, name), written[name], dtype) for name in written}
+            pair.append(type(self.pipeline)(**shared | own))
+            pair[-1].set_progress_bar_config(disable=True)
+        return pair
+
+
+def reference_stage(pipeline, stage, inputs):
+    if stage == "encoded":
+        return reference_encoding(pipeline, PROMPT * 3).float()
+    return reference_velocity(pipeline.transformer, inputs).float()
+
+
+def assert_within_rounding(found, exact, rounded):
+    ours, theirs = error(found, exact), error(rounded, exact)
+    print(f"ratio {ours / theirs:.2f}: {ours:.4f}, and {theirs:.4f} for the reference")
+    assert theirs < 0.25, "the measure is too coarse to show a mistake"
+    assert ours <= MOST_ERROR * theirs
+    return ours / theirs
+
+
+def assert_picture_matches(references, model, path, *options, device):
+    def drawn(pipeline):
+        return pipeline(PROMPT, 96, 64, 4, guidance_scale=0, generator=torch.Generator().manual_seed(5)).images[0]
+
+    exact, rounded = map(drawn, references)
+    draw(model, path, "-p", PROMPT, "-W", 64, "-H", 96, "--steps", 4, "--rng", "cpu", *options, device=device)
+    ours, theirs = psnr(Image.open(path), exact), psnr(rounded, exact)
+    print(f"{ours:.1f} dB, and {theirs:.1f} dB for the reference")
+    assert ours >= theirs - MOST_DB_LOST
+
+
+def pixels(model, scratch, *options, device="cpu", **process_options):
+    """Without the PNG's text, which records the options."""
+    draw(model, scratch / "pixels.png", "-W", 32, "-H", 64, *options, device=device, **process_options)
+    return Image.open(scratch / "pixels.png").tobytes()
+
+
+def linocut_decoded(path, scratch):
+    result = run("linocut_test_decode", path, scratch / "decoded.safetensors")
+    assert result.returncode == 0, result.stderr
+    return {name: tensor.clone() for name, tensor in load_file(scratch / "decoded.safetensors").items()}
+
+
+# ---------------------------------------------------------------------------------------------------- ComfyUI's names
+
+Z_IMAGE_NAMES = [
+    (r"attention\.to_out\.0", "attention.out"),
+    (r"attention\.norm_([qk])", r"attention.\1_norm"),
+    (r"all_(x_embedder|final_layer)\.2-1", r"\1"),
+]
+FUSED = {
+    "attention.qkv": ["attention.to_q", "attention.to_k", "attention.to_v"],  # Z-Image
+    "img_mlp.gate_up": ["img_mlp.gate_layer", "img_mlp.proj"],  # Qwen-Image
+    "proj.qkv": ["proj.q", "proj.k", "proj.v"],  # MOSS-Image
+}
+
+
+def comfy_names(tensors):
+    """From each name in ComfyUI's file to those of the transformer's tensors that it stacks."""
+    sources = {name: [name] for name in tensors}
+    for whole, parts in FUSED.items():
+        for name in [name for name in tensors if f".{parts[0]}." in name]:
+            sources[name.replace(parts[0], whole)] = [sources.pop(name.replace(parts[0], part))[0] for part in parts]
+    return renamed(sources, *Z_IMAGE_NAMES)
+
+
+def stacked(tensors, sources=None):
+    sources = sources or comfy_names(tensors)
+    return {name: torch.cat([tensors[part] for part in parts]) for name, parts in sources.items()}
+
+
+def original_kl_names(tensors):
+    """As in ae.safetensors."""
+    last = max(int(match[1]) for name in tensors if (match := re.search(r"up_blocks\.(\d)", name)))
+    tensors = renamed(
+        tensors,
+        (r"up_blocks\.(\d)", lambda match: f"up.{last - int(match[1])}"),
+        (r"down_blocks", "down"),
+        (r"mid_block\.resnets\.(\d)", lambda match: f"mid.block_{int(match[1]) + 1}"),
+        (r"mid_block\.attentions\.0", "mid.attn_1"),
+        (r"resnets", "block"),
+        (r"samplers\.0", "sample"),
+        (r"conv_shortcut", "nin_shortcut"),
+        (r"(conv_|group_)(norm)", r"\2"),
+        (r"to_out\.0", "proj_out"),
+        (r"to_([qkv])", r"\1"),
+        (r"^post_quant_conv", "decoder.post_quant_conv"),
+        (r"^quant_conv", "encoder.quant_conv"),
+    )
+    return {name: tensor[..., None, None] if tensor.ndim == 2 else tensor for name, tensor in tensors.items()}
+
+
+def original_wan_names(tensors):
+    """As Wan 2.2's module has them, whose convolutions have a time axis, except in attention and resampling."""
+    residual = {"norm1": 0, "conv1": 2, "norm2": 3, "conv2": 6}
+    tensors = renamed(
+        tensors,
+        (r"(resnets\.\d)\.(norm\d|conv\d)", lambda match: f"{match[1]}.residual.{residual[match[2]]}"),
+        (r"conv_shortcut", "shortcut"),
+        (r"mid_block\.resnets\.(\d)", lambda match: f"middle.{2 * int(match[1])}"),
+        (r"mid_block\.attentions\.0", "middle.1"),
+        (r"(up|down)_blocks\.(\d)\.resnets", r"\1samples.\2.\1samples"),
+        (r"up_blocks\.(\d)\.upsampler", r"upsamples.\1.upsamples.3"),
+        (r"down_blocks\.(\d)\.downsampler", r"downsamples.\1.downsamples.2"),
+        (r"^post_quant_conv", "conv2"),
+        (r"conv_in|^quant_conv", "conv1"),
+        (r"norm_out", "head.0"),
+        (r"conv_out", "head.2"),
+    )
+    flat = re.compile(r"resample|middle\.1|gamma|bias")
+    return {name: tensor if flat.search(name) else tensor[:, :, None] for name, tensor in tensors.items()}
+
+
+# ------------------------------------------------------------------------------------------------------ comfy-kitchen
+
+LAYOUTS = {
+    "float8_e4m3fn": "TensorCoreFP8Layout",
+    "float8_e5m2": "TensorCoreFP8Layout",
+    "nvfp4": "TensorCoreNVFP4Layout",
+    "mxfp8": "TensorCoreMXFP8Layout",
+    "int8_tensorwise": "TensorWiseINT8Layout",
+}
+ACTIVATIONS = {"float8_e4m3fn": "fp8", "float8_e5m2": None, "nvfp4": "fp8", "mxfp8": "fp8", "int8_tensorwise": "int8"}
+
+
+@dataclass(frozen=True)
+class Comfy:
+    format: str
+    per_row: bool = False
+    rotated: bool = False
+    weight_only: bool = False
+    smoothed: bool = False
+
+
+FP8, E5M2, NVFP4, MXFP8, INT8 = map(Comfy, LAYOUTS)
+INT8_ROWS = replace(INT8, per_row=True)
+CONVROT = replace(INT8_ROWS, rotated=True)
+
+
+def kitchen():
+    return pytest.importorskip("comfy_kitchen.tensor")
+
+
+def smoothing_for(weight):
+    """Seeded by the weight, so that layers which share an input get different vectors."""
+    generator = torch.Generator().manual_seed(int(weight[0].double().abs().sum() * 1e6))
+    return torch.randn(weight.shape[1], generator=generator).mul(0.6).exp().bfloat16().float()
+
+
+def kitchen_layer(weight, how):
+    """A layer's tensors by suffix, its marker, the weight that comfy-kitchen decodes, and its arithmetic."""
+    smoothing = smoothing_for(weight) if how.smoothed else 1.0
+    group = group_for(weight.shape[1]) if how.rotated else 0
+    marker = {"format": how.format}
+    marker |= {"convrot": True, "convrot_groupsize": group} if group else {}
+    options = {key: value for key, value in marker.items() if key != "format"}
+    options |= {"dtype": torch.float8_e5m2} if how.format == "float8_e5m2" else {}
+    options |= {"per_channel": True} if how.per_row else {}
+    marker |= {"full_precision_matrix_mult": True} if how.weight_only else {}
+    quantized = kitchen().QuantizedTensor.from_float(weight.float() / smoothing, LAYOUTS[how.format], **options)
+    tensors = quantized.state_dict("weight") | ({"pre_quant_scale": smoothing.bfloat16()} if how.smoothed else {})
+    activations = None if how.weight_only else ACTIVATIONS[how.format]
+    arithmetic = Arithmetic(activations, smoothing, group, weight_in_fp8=how.format == "nvfp4")
+    return tensors, marker, quantized.dequantize() * smoothing, arithmetic
+
+
+def marker_tensor(marker):
+    return torch.tensor(list(json.dumps(marker).encode()), dtype=torch.uint8)
+
+
+def write_comfy(path, dense, choose, declared="markers", prefix="", fused=True):
+    """`choose` gives a Comfy, or None, for each matrix by its name in the file."""
+    sources = comfy_names(dense) if fused else {name: [name] for name in dense}
+    tensors, markers, written = stacked(dense, sources), {}, Written(path, dict(dense))
+    for layer in linears(tensors, choose):
+        stored, markers[layer], weight, arithmetic = kitchen_layer(tensors[f"{layer}.weight"], choose(layer))
+        tensors |= prefixed(f"{layer}.", stored)
+        parts = sources[f"{layer}.weight"]
+        written.weights |= zip(parts, weight.chunk(len(parts)), strict=True)
+        written.arithmetic |= {part.removesuffix(".weight"): arithmetic for part in parts}
+    metadata = None
+    if declared == "markers":
+        tensors |= {f"{layer}.comfy_quant": marker_tensor(marker) for layer, marker in markers.items()}
+    elif declared == "legacy":
+        weight_only = any("full_precision_matrix_mult" in marker for marker in markers.values())
+        tensors = renamed(tensors, (r"weight_scale$", "scale_weight"))
+        tensors |= {f"{layer}.scale_input": torch.tensor(1.0) for layer in markers}
+        tensors["scaled_fp8"] = torch.zeros(2 if weight_only else 0, dtype=E4M3)
+    else:
+        layers = prefixed(prefix if declared == "prefixed header" else "", markers)
+        metadata = {"_quantization_metadata": json.dumps({"format_version": "1.0", "layers": layers})}
+    save_file({prefix + name: tensor.contiguous() for name, tensor in tensors.items()}, path, metadata)
+    return written
+
+
+def large_in(*formats):
+    """For write_comfy: the large layers take these formats in turn."""
+    order = {}
+    return lambda layer: formats[order.setdefault(layer, len(order)) % len(formats)] if is_large(layer) else None
+
+
+def write_cast(path, dense, dtype):
+    """Norms and biases too, as ComfyUI saves a model that it loaded in FP8."""
+    save_file({name: tensor.to(dtype) for name, tensor in stacked(dense).items()}, path)
+    weights = {name: tensor.to(dtype).float() for name, tensor in dense.items()}
+    return Written(path, weights, dict.fromkeys(linears(dense), Arithmetic("fp8" if dtype == E4M3 else None)))
+
+
+# ------------------------------------------------------------------------------------------------------ other writers
+
+
+def write_w8a8(folder, dense, config, shards=2):
+    """Its writer is not published. This follows the arithmetic of its loader."""
+    tensors, written = dict(dense), Written(folder, dict(dense))
+    for layer in linears(dense):
+        smooth = smoothing_for(dense[f"{layer}.weight"])
+        weight = dense[f"{layer}.weight"].float() * smooth
+        scale = weight.abs().amax(1, keepdim=True) / 448
+        codes = (weight / scale).to(E4M3)
+        tensors |= prefixed(f"{layer}.", {"weight": codes, "weight_scale": scale, "smooth": smooth})
+        written.weights[f"{layer}.weight"] = codes.float() * scale / smooth
+        written.arithmetic[layer] = Arithmetic("fp8", 1 / smooth)
+    folder.mkdir()
+    for index in range(shards):  # two part many a weight from its scale
+        save_file(dict(sorted(tensors.items())[index::shards]), folder / f"model-{index + 1:05}.safetensors")
+    modules = {layer: {"shape": list(dense[f"{layer}.weight"].shape)} for layer in written.arithmetic}
+    (folder / "quantization_config.json").write_text(json.dumps({"quantized_modules": modules}))
+    (folder / "config.json").write_text(config.read_text())
+    return written
+
+
+def write_modelopt(folder, transformer, dense, inputs, algorithm, skipped=(), **export_options):
+    """With its default settings, which quantize the embedders and the modulation too."""
+    quantization = pytest.importorskip("modelopt.torch.quantization")
+    from modelopt.torch.export import export_hf_checkpoint
+    from modelopt.torch.quantization.qtensor import FP8QTensor, NVFP4QTensor
+
+    model = holding(transformer, Written(None, dense), torch.bfloat16)
+    settings = copy.deepcopy(getattr(quantization, f"{algorithm}_DEFAULT_CFG"))
+    settings["quant_cfg"] += [{"quantizer_name": pattern, "enable": False} for pattern in skipped]
+    quantization.quantize(model, settings, lambda model: reference_velocity(model, inputs))
+    export_hf_checkpoint(model, export_dir=folder, **export_options)
+    stored, written = model.state_dict(), Written(folder, dict(dense))  # as exported, before any swizzle
+    for layer in linears(stored, lambda layer: f"{layer}.weight_scale" in stored):
+        packed = (dense[f"{layer}.weight"].shape, torch.float32, stored[f"{layer}.weight"])
+        scale, second = stored[f"{layer}.weight_scale"], stored.get(f"{layer}.weight_scale_2")
+        if algorithm == "FP8":
+            weight = FP8QTensor(*packed).dequantize(scale=scale)
+        else:
+            weight = NVFP4QTensor(*packed).dequantize(scale=scale, double_scale=second, block_sizes={-1: 16})
+        written.weights[f"{layer}.weight"] = weight
+        written.arithmetic[layer] = Arithmetic("fp8", weight_in_fp8=algorithm == "NVFP4")
+    return written
+
+
+def torchao_weight(weight, scheme):
+    ao = pytest.importorskip("torchao.quantization")
+    from torchao.prototype.mx_formats import NVFP4WeightOnlyConfig
+    from torchao.quantization.quantize_.workflows import QuantizeTensorToFloat8Kwargs
+
+    if granularity := {"fp8-row": ao.PerRow(), "fp8-tensor": ao.PerTensor()}.get(scheme):
+        # What the dynamic FP8 config calls. The config itself wants a card.
+        activations = QuantizeTensorToFloat8Kwargs(granularity=granularity)
+        return ao.Float8Tensor.from_hp(weight, granularity=granularity, act_quant_kwargs=activations)
+    configs = {
+        "fp8-weight-only": ao.Float8WeightOnlyConfig,
+        "int8": ao.Int8DynamicActivationInt8WeightConfig,
+        "int8-weight-only": ao.Int8WeightOnlyConfig,
+        "nvfp4-weight-only": NVFP4WeightOnlyConfig,
+    }
+    module = torch.nn.Linear(*reversed(weight.shape), bias=False, device="meta")
+    module.weight = torch.nn.Parameter(weight)
+    ao.quantize_(module, configs[scheme]())
+    return module.state_dict()["weight"]
+
+
+def torchao_state(path, dense, scheme, group=0):
+    """A state dict as torchao leaves it, and what it stands for."""
+    state, written = dict(dense), Written(path, dict(dense))
+    for layer in linears(dense):
+        name = f"{layer}.weight"
+        state[name] = torchao_weight(rotate(dense[name].float(), group).bfloat16(), scheme)
+        written.weights[name] = rotate(state[name].dequantize(torch.float32), group)
+        written.arithmetic[layer] = Arithmetic(None if "weight-only" in scheme else scheme.split("-")[0], group=group)
+    return state, written
+
+
+def write_torchao(path, dense, scheme):
+    state, written = torchao_state(path, dense, scheme)
+    if path.suffix == ".safetensors":
+        from torchao.prototype.safetensors.safetensors_support import flatten_tensor_state_dict
+
+        tensors, metadata = flatten_tensor_state_dict(state)
+        save_file(tensors, path, metadata)
+    else:
+        torch.save(state, path)
+    return written
+
+
+def write_torchao_shards(folder, dense, scheme, config):
+    state, written = torchao_state(folder, dense, scheme)
+    folder.mkdir(parents=True)
+    places = {}
+    for index in range(2):
+        shard, name = dict(list(state.items())[index::2]), f"diffusion_pytorch_model-{index + 1:05}-of-00002.bin"
+        torch.save(shard, folder / name)
+        places |= dict.fromkeys(shard, name)
+    (folder / "diffusion_pytorch_model.bin.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
+    (folder / "config.json").write_text(config.read_text())
+    return written
+
+
+def write_unsloth(path, dense, scheme, group=0, base_model="Tongyi-MAI/Z-Image-Turbo"):
+    """torchao's tensors, in a wrapper made from its description."""
+    state, written = torchao_state(path, dense, scheme, group)
+    tag = f"unsloth_prequant_transformer_state_dict_v{2 if group else 1}"
+    about = {"base_model_id": base_model, "family": "z-image", "scheme": scheme.split("-")[0]}
+    about |= {"fp8_granularity": "per_row"} if scheme == "fp8-row" else {}
+    if group:
+        about |= {"activation_rotation": "convrot_hadamard_v1", "activation_rotation_group": group}
+        about |= {"activation_rotation_fqns": list(written.arithmetic)}
+    if path.suffix == ".pt":
+        torch.save({"format": tag, "metadata": about, "state_dict": state}, path)
+        return written
+    from torchao.prototype.safetensors.safetensors_support import flatten_tensor_state_dict
+
+    roots = {name: state.pop(name) for name in list(state) if "." not in name}
+    tensors, metadata = flatten_tensor_state_dict(state)
+    metadata |= {"unsloth_format": tag, "unsloth_metadata": json.dumps(about)}
+    metadata |= {"unsloth_root_tensors": json.dumps(list(roots))}
+    save_file(tensors | prefixed("unsloth_root::", roots), path, metadata)
+    return written
+
+
+def gguf_blocks(gguf, weight, kind):
+    """The package cannot encode the K types. They get random blocks of about the weight's spread."""
+    if not kind.name.endswith("_K"):
+        return gguf.quantize(weight.float().numpy(), kind)
+    size = gguf.GGML_QUANT_SIZES[kind][1]
+    random = np.random.RandomState(int(weight[0].double().abs().sum() * 1e6))
+    blocks = random.randint(0, 256, (weight.numel() // 256, size), dtype=np.uint8)
+    # The offset's scale is half the largest code, which centres the values.
+    start, scales = {"Q4_K": (0, [1, 7.5]), "Q5_K": (0, [1, 15.5]), "Q6_K": (208, [1])}.get(kind.name, (80, [1, 1.5]))
+    halves = blocks.view(np.float16)[:, start // 2 : start // 2 + len(scales)]
+    halves[:] = scales
+    halves[:] = np.array(scales) * weight.float().std().item() / gguf.dequantize(blocks, kind).std()
+    return blocks.reshape(len(weight), -1)
+
+
+def write_gguf(path, dense, sources, architecture, kinds):
+    """`sources` is as comfy_names gives it. `kinds` maps patterns of its names to types, and the first match wins."""
+    gguf = pytest.importorskip("gguf")
+    writer, written = gguf.GGUFWriter(path, architecture), Written(path, dict(dense))
+    for name, tensor in stacked(dense, sources).items():
+        kind = next((kind for pattern, kind in kinds.items() if tensor.ndim == 2 and re.search(pattern, name)), None)
+        if kind is None:
+            writer.add_tensor(name, tensor.float().squeeze(0).numpy())  # the pad tokens lose their leading 1
+            continue
+        kind = gguf.GGMLQuantizationType[kind]
+        blocks = gguf_blocks(gguf, tensor, kind)
+        writer.add_tensor(name, blocks, raw_dtype=kind)
+        weight = torch.tensor(gguf.dequantize(blocks, kind))
+        written.weights |= zip(sources[name], weight.chunk(len(sources[name])), strict=True)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return written
+
+
+def llama_names(encoder):
+    """For write_gguf, by the package's own table."""
+    gguf = pytest.importorskip("gguf")
+    table = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 8)
+    return {table.get_name(f"model.{name}", try_suffixes=[".weight"]): [name] for name in encoder}
