@@ -13,6 +13,7 @@ linocut_test_tool(stages linocut_engine)
 
 add_executable(linocut_unit_tests
   ops/attention_cases.cpp ops/delta_cases.cpp ops/image_cases.cpp ops/ops_test.cpp ops/product_cases.cpp ops/row_cases.cpp ops/rig.cpp
-  unit/arena_test.cpp unit/elements_test.cpp unit/report_test.cpp unit/safetensors_test.cpp)
-target_link_libraries(linocut_unit_tests PRIVATE linocut_checkpoint linocut_report GTest::gtest_main)
+  unit/arena_test.cpp unit/elements_test.cpp unit/pipeline_test.cpp
+  unit/report_test.cpp unit/safetensors_test.cpp)
+target_link_libraries(linocut_unit_tests PRIVATE linocut_engine linocut_report GTest::gtest_main)
 add_test(NAME unit COMMAND linocut_unit_tests)

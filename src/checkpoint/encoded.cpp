@@ -29,10 +29,11 @@ std::shared_ptr<const StoredTensor> checked_scales(const std::string& name, int6
   if (!scales) return nullptr;
   const bool by_row =
       scales->elements() == rows && !scales->shape.empty() && scales->shape[0] == rows;
-  if (!is_float(*scales) || (scales->elements() != 1 && !by_row)) {
+  const StoredTensor floats = scales->type_name == "F64" ? narrowed(*scales) : *scales;
+  if (!is_float(floats) || (scales->elements() != 1 && !by_row)) {
     refuse(name, *scales, "the scale", "one float, or one for each row");
   }
-  return std::make_shared<StoredTensor>(*scales);
+  return std::make_shared<StoredTensor>(floats);
 }
 
 // Writes the scales of rows from `first` on, each `stride` after the one before.
@@ -91,6 +92,20 @@ StoredTensor block_matrix(const std::string& name, DType type, const StoredTenso
 
 bool is_float(const StoredTensor& tensor) {
   return tensor.type == DType::kF32 || tensor.type == DType::kBf16 || tensor.type == DType::kF16;
+}
+
+StoredTensor narrowed(const StoredTensor& tensor) {
+  const auto from = [&]<typename Wide>(Wide) -> StoredTensor {
+    const auto read = [tensor](int64_t offset, std::span<std::byte> to) {
+      std::vector<Wide> values(to.size() / sizeof(float));
+      tensor.read(offset / sizeof(float) * sizeof(Wide), std::as_writable_bytes(std::span(values)));
+      std::ranges::copy(values, reinterpret_cast<float*>(to.data()));
+    };
+    return {tensor.origin, tensor.type_name, DType::kF32, tensor.shape, read};
+  };
+  if (tensor.type_name == "F64") return from(double{});
+  if (tensor.type_name == "I64") return from(int64_t{});
+  return tensor.type_name == "I32" ? from(int32_t{}) : tensor;
 }
 
 StoredTensor scaled_matrix(const std::string& name, StoredTensor codes,

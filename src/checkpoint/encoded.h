@@ -8,6 +8,9 @@ namespace linocut {
 
 bool is_float(const StoredTensor& tensor);
 
+// The same numbers in FP32, if they are F64 or wide integers. Any other tensor stays as it is.
+StoredTensor narrowed(const StoredTensor& tensor);
+
 // FP8 or INT8 codes. `scales` has one value or one for each row, in any shape and float type.
 StoredTensor scaled_matrix(const std::string& name, StoredTensor codes,
                            const std::optional<StoredTensor>& scales);

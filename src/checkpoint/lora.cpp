@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "checkpoint/encoded.h"
@@ -108,14 +107,15 @@ std::map<std::string, Pair> read_pairs(const TensorSet& set) {
     std::optional<StoredTensor>& slot =
         pairs[name.substr(0, name.size() - known->first.size())].*known->second;
     if (slot) fail("{}: holds {:?} under two namings. Keep one.", set.origin, name);
-    slot = decoded(tensor);
+    // Some trainers save alpha as an integer.
+    slot = known->second == &Pair::alpha ? narrowed(tensor) : decoded(tensor);
   }
   for (const auto& [key, pair] : pairs) {
     const auto is_matrix = [](const auto& half) {
       return half && is_float(*half) && half->shape.size() == 2 && half->elements() > 0;
     };
     if (!is_matrix(pair.down) || !is_matrix(pair.up) || pair.down->shape[0] > kMaxLoraRank ||
-        (pair.alpha && pair.alpha->elements() != 1)) {
+        (pair.alpha && (!is_float(*pair.alpha) || pair.alpha->elements() != 1))) {
       fail(
           "{}: {:?} needs both its matrices, in floats, with a rank of up to {}. Download the LoRA "
           "again.",
@@ -157,19 +157,6 @@ class PeftSettings {
   Json values_ = Json::object();
 };
 
-// Some trainers save it as an integer.
-float read_alpha(const std::string& key, const StoredTensor& alpha) {
-  if (is_float(alpha)) return alpha.read_all()[0];
-  if (alpha.type_name != "I64" && alpha.type_name != "I32" && alpha.type_name != "F64") {
-    fail("{}: the alpha of {:?} has type {}. Save it as a float.", alpha.origin, key,
-         alpha.type_name);
-  }
-  int64_t bits = 0;
-  alpha.read(0,
-             std::as_writable_bytes(std::span(&bits, 1)).first(alpha.type_name == "I32" ? 4 : 8));
-  return alpha.type_name == "F64" ? std::bit_cast<double>(bits) : bits;
-}
-
 std::vector<std::string> joined(const std::vector<std::string>& firsts,
                                 const std::vector<std::string>& seconds) {
   std::vector<std::string> all;
@@ -194,8 +181,7 @@ std::vector<LoraTerm> read_lora(const fs::path& path, const WeightList& transfor
   std::vector<LoraTerm> terms;
   for (const auto& [key, pair] : read_pairs(set)) {
     const int64_t rank = pair.down.value().shape[0];
-    const float factor =
-        pair.alpha ? read_alpha(key, *pair.alpha) / rank : settings.factor(key, rank);
+    const float factor = pair.alpha ? pair.alpha->read_all()[0] / rank : settings.factor(key, rank);
     if (targets[0].match(key, pair, factor, terms) || targets[1].match(key, pair, factor, terms))
       continue;
     fail("{}: {:?} matches no layer of this model. Use a LoRA that was made for it.", set.origin,

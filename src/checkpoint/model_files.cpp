@@ -136,6 +136,7 @@ std::optional<fs::path> ModelFiles::index_path() const {
 
 std::optional<fs::path> ModelFiles::base_config_path(const std::string& component) const {
   if (!base_) return {};
+  if (is_replaced(component) && !(*base_ / component / "config.json").is_file()) return {};
   return small_file(base_place(component),
                     component == "scheduler" ? "scheduler_config.json" : "config.json");
 }
@@ -187,6 +188,8 @@ const TensorSet& ModelFiles::tensors(const std::string& component) {
   TensorSet set = place.checkpoint ? place.checkpoint->tensors(place.name())
                   : has_receipt    ? read_with_receipt(place)
                                    : read(place, /*has_receipt=*/false);
+  // ComfyUI never quantizes an encoder's activations, so its files have no need to say so.
+  if (component == "text_encoder" && set.dialect == "comfy") mark_weight_only(set);
   return tensors_[component] = std::move(set);
 }
 

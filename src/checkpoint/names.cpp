@@ -60,7 +60,7 @@ void adopt(TensorSet& set, const PartGroup& group) {
   }
   StoredTensor tensor = set.require(group.name);
   fit(tensor, group.shape());
-  const bool splits = group.parts.size() > 1 && tensor.type;
+  const bool splits = group.parts.size() > 1 && (is_float(tensor) || tensor.encoding);
   if (splits && tensor.shape != group.shape()) {
     fail(
         "{}: tensor {:?} has shape {}, and the config calls for {}. Take both from the same model.",

@@ -65,7 +65,7 @@ Receipt parse(const Json& json, const fs::path& path) {
 
 void fail_without_receipt(const fs::path& part) {
   fail(
-      "{}: is part of a linocut checkpoint whose receipt, {}, is missing. The checkpoint is "
+      "{}: is part of a linocut checkpoint that has no receipt: {} is missing. The checkpoint is "
       "unfinished or incomplete: download or make it again.",
       part.string(), kReceiptName);
 }

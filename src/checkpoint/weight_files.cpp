@@ -21,6 +21,10 @@ TensorSet read_container(const fs::path& path) {
   if (start.ends_with('{')) return read_safetensors(path);
   if (start.starts_with("GGUF")) return read_gguf(path);
   if (start.starts_with("PK\3\4")) return read_torch_archive(path);
+  if (start.starts_with("\x80\x02\x8a\x0a")) {
+    fail("{}: was saved by a PyTorch before 1.6. Load and save it with a later one.",
+         path.string());
+  }
   return read_safetensors(path);
 }
 

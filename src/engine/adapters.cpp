@@ -5,6 +5,7 @@
 
 #include "checkpoint/loader.h"
 #include "checkpoint/lora.h"
+#include "checkpoint/streaming.h"
 #include "core/fail.h"
 
 namespace linocut {
@@ -127,6 +128,7 @@ Adapters::Adapters(const OpenModel& model, std::vector<Lora> loras, Backend& bac
     const bool is_segment = parts.begin()->second[0].weight->owner != layer;
     bind_adapter(*layer, parts, is_segment, smoothing[layer], adapters_[layer], bindings);
   }
+  require_finite(bindings, observer);
   memory_ = load_weights(std::move(bindings), backend, "load LoRA", observer);
   for (auto& [layer, adapter] : adapters_) layer->adapter = &adapter;
 }

@@ -79,6 +79,10 @@ void read_layer(TensorSet& set, const std::string& layer, const Json& settings) 
   }
   const StoredTensor codes = set.require(name);
   const StoredTensor scales = set.require(name + "_scale");
+  if ((format == "int8_tensorwise") != (codes.type == DType::kInt8)) {
+    fail("{}: {:?} has type {}, and is marked {}. Download the file again.", codes.origin, name,
+         codes.type_name, format.dump());
+  }
   constexpr BlockLayout kLayout{.swizzled = true};
   StoredTensor matrix = format == "nvfp4"
                             ? nvfp4_matrix(name, codes, scales, set.require(name + "_scale_2"),
@@ -146,9 +150,7 @@ void read_comfy(TensorSet& set) {
   read_undeclared_fp8(set, /*may_mix=*/!declared.empty());
   if (!unsloth_encoder) return;
   set.dialect = "unsloth";
-  for (auto& [name, tensor] : set.tensors) {
-    if (tensor.encoding) tensor.encoding->weight_only = true;
-  }
+  mark_weight_only(set);
 }
 
 }  // namespace linocut

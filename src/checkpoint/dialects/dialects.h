@@ -20,6 +20,12 @@ inline std::vector<std::string> layers_with(const TensorSet& set, std::string_vi
   return layers;
 }
 
+inline void mark_weight_only(TensorSet& set) {
+  for (auto& [name, tensor] : set.tensors) {
+    if (tensor.encoding) tensor.encoding->weight_only = true;
+  }
+}
+
 // `folder` holds the file, and any description of it.
 void read_w8a8(TensorSet& set, const fs::path& folder);
 void read_modelopt(TensorSet& set, const fs::path& folder);

@@ -20,18 +20,25 @@ Json find_description(const TensorSet& set, const fs::path& folder) {
   return read_json_object(folder / "config.json").value(kKey, Json());
 }
 
-// Unswizzled scales have the shape of the blocks. Where swizzled ones have it too, only the header
-// that the same export step writes can tell.
-bool is_swizzled(const TensorSet& set, const std::string& name, const StoredTensor& codes,
-                 const StoredTensor& scales) {
-  if (codes.shape.size() != 2 || scales.shape != Shape{codes.shape[0], codes.shape[1] / 8})
-    return true;
-  if (codes.shape[0] % 128 != 0 || scales.shape[1] % 4 != 0 || !set.metadata.contains(kComfyHeader))
-    return false;
+// The export swizzles all block scales or none, only in the step that also writes its settings into
+// the header, and never says which. Swizzled ones are padded, so any ragged layer tells.
+bool is_swizzled(const TensorSet& set) {
+  if (!set.metadata.contains(kKey)) return false;
+  const std::vector<std::string> layers = layers_with(set, ".weight_scale_2");
+  for (const std::string& layer : layers) {
+    const auto codes = set.tensors.find(layer + ".weight");
+    const auto scales = set.tensors.find(layer + ".weight_scale");
+    if (codes == set.tensors.end() || scales == set.tensors.end() ||
+        codes->second.shape.size() != 2)
+      continue;
+    const Shape blocks{codes->second.shape[0], codes->second.shape[1] / 8};
+    if (blocks[0] % 128 != 0 || blocks[1] % 4 != 0) return scales->second.shape != blocks;
+  }
+  if (layers.empty()) return false;
   fail(
-      "{}: ModelOpt's single-file export does not say whether the block scales of {:?} are "
-      "swizzled. Use its folder export, with config.json.",
-      set.origin, name);
+      "{}: does not say whether its block scales are swizzled, and its shapes do not tell. Use "
+      "ModelOpt's plain export, with config.json.",
+      set.origin);
 }
 
 }  // namespace
@@ -45,14 +52,15 @@ void read_modelopt(TensorSet& set, const fs::path& folder) {
     fail("{}: is ModelOpt's {:.40}, and linocut reads its FP8 and NVFP4. Use one of those.",
          set.origin, algorithm.dump());
   }
+  const BlockLayout layout{.swizzled = is_swizzled(set)};
   for (const std::string& layer : layers_with(set, ".weight_scale")) {
     const std::string name = layer + ".weight";
     const StoredTensor codes = set.require(name);
     const StoredTensor scales = set.require(name + "_scale");
-    StoredTensor matrix = codes.type == DType::kU8
-                              ? nvfp4_matrix(name, codes, scales, set.require(name + "_scale_2"),
-                                             {.swizzled = is_swizzled(set, name, codes, scales)})
-                              : scaled_matrix(name, codes, scales);
+    StoredTensor matrix =
+        codes.type == DType::kU8
+            ? nvfp4_matrix(name, codes, scales, set.require(name + "_scale_2"), layout)
+            : scaled_matrix(name, codes, scales);
     if (const auto factors = set.take(layer + ".pre_quant_scale"))
       set_smoothing(name, matrix, *factors);
     set.take(layer + ".input_scale");  // activations get a scale for each token instead

@@ -86,6 +86,7 @@ Weights::Weights(const Config& config, WeightList& list)
                    {"norm_k", "k_norm"},
                    {"all_x_embedder.2-1", "x_embedder"},
                    {"all_final_layer.2-1", "final_layer"}});
+  list.ignore("norm_final.weight");
   time.declare(list, "t_embedder.mlp.0", "t_embedder.mlp.2", kTimeHidden, time_width);
   list.linear(patch_embedder, {"all_x_embedder.2-1"}, {width}, features);
   list.vector(image_pad, "x_pad_token", {1, width});
