@@ -38,6 +38,11 @@ struct Sums {
     }
   }
 
+  // The same, or -1 if the row has no input.
+  __device__ int product_row(int row) const {
+    return output_rows[row] < schedule.product_rows ? output_rows[row] : -1;
+  }
+
   __device__ float& at(int row, int pair, int side) const { return fragment.at(row, pair, side); }
 
   // Columns past the end get some other column's values, and are never stored.
@@ -74,8 +79,8 @@ struct Sums {
       const auto reduced = [&](int row) {
         return row < 0 ? uint4{} : term.reduced.row<uint4>(row)[part];
       };
-      const uint4 upper = reduced(output_rows[0]);
-      const uint4 lower = reduced(output_rows[1]);
+      const uint4 upper = reduced(product_row(0));
+      const uint4 lower = reduced(product_row(1));
 #pragma unroll
       for (int pair = 0; pair < kCount; ++pair) {
         const int row = first + 8 * pair + threadIdx.x % 32 / 4;
@@ -85,24 +90,24 @@ struct Sums {
     }
   }
 
-  // From the product of codes to layer(x). Rows outside the result stay zero.
-  template <bool kGated = false>
+  // From the product of codes to layer(x). Rows that have no input stay zero.
+  template <bool kGated, bool kLowRank>
   __device__ void complete(const Tensor& x, const Layer& layer) const {
     if (x.scales != nullptr) {
       float by_row[kRows];
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) by_row[row] = x.scales[max(output_rows[row], 0)];
+      for (int row = 0; row < kRows; ++row) by_row[row] = x.scales[max(product_row(row), 0)];
       with_columns<kGated>(layer.weight.scales,
                            [&](float& sum, int row, float scale) { sum *= by_row[row] * scale; });
     }
 #pragma unroll 1
-    for (int i = 0; i < layer.term_count; ++i) {
+    for (int i = 0; kLowRank && i < layer.term_count; ++i) {
       add<0, kGated ? kPairs / 2 : kPairs>(layer.terms[i], tile.col);
       if constexpr (kGated)
         add<kPairs / 2, kPairs / 2>(layer.terms[i], schedule.outputs + tile.col);
     }
     if (layer.bias.empty()) return;
-    const float real[kRows] = {output_rows[0] < 0 ? 0.0F : 1, output_rows[1] < 0 ? 0.0F : 1};
+    const float real[kRows] = {product_row(0) < 0 ? 0.0F : 1, product_row(1) < 0 ? 0.0F : 1};
     with_columns<kGated>(layer.bias.row<float>(0),
                          [&](float& sum, int row, float bias) { sum += real[row] * bias; });
   }

@@ -33,7 +33,6 @@ struct GatedEpilogue {
 
   template <int kCols>
   __device__ void finish(const Sums<kCols>& sums) const {
-    sums.template complete<kGated>(op.x, op.layer);
     float* values = sums.fragment.values;
     apply_gating<kCols / 4>(op.gating, values, values + kCols / 4, values);
     sums.template store<kCols / 2>(op.out);
@@ -52,7 +51,6 @@ struct SecondHalfEpilogue {
 
   template <int kCols>
   __device__ void finish(const Sums<kCols>& sums) const {
-    sums.complete(op.x, op.layer);
 #pragma unroll
     for (int first = 0; first < kCols / 8; first += 4) {
       const int col = sums.tile.col + (first + threadIdx.x % 4) * 8;

@@ -104,7 +104,7 @@ __device__ __forceinline__ void multiply_slot(
   cute::warpgroup_commit_batch();
 }
 
-template <typename Element, typename Shape, typename Epilogue>
+template <typename Element, typename Shape, bool kLowRank, typename Epilogue>
 __device__ __forceinline__ void multiply_tiles(const Schedule& schedule, const Epilogue& epilogue,
                                                typename Shape::Storage& storage, int consumer) {
   const Share share(schedule);
@@ -134,12 +134,14 @@ __device__ __forceinline__ void multiply_tiles(const Schedule& schedule, const E
 #pragma unroll
     for (int i = 0; i < Shape::kFragments; ++i) {
       Fragment<Shape::kCols> floats = sums[i].as_floats();
-      epilogue.finish(Sums(floats, schedule, tile, i * kMmaRows));
+      const Sums part(floats, schedule, tile, i * kMmaRows);
+      part.template complete<Epilogue::kGated, kLowRank>(epilogue.op.x, epilogue.op.layer);
+      epilogue.finish(part);
     }
   }
 }
 
-template <typename Element, typename Shape, typename Epilogue>
+template <typename Element, typename Shape, bool kLowRank, typename Epilogue>
 __global__ __launch_bounds__(kThreads,
                              1) void gemm_kernel(const __grid_constant__ Plan plan,
                                                  const __grid_constant__ Epilogue epilogue) {
@@ -159,18 +161,18 @@ __global__ __launch_bounds__(kThreads,
     if (threadIdx.x == 0) load_tiles<Element, Shape, Epilogue::kGated>(plan, storage);
   } else {
     cutlass::arch::warpgroup_reg_alloc<232>();
-    multiply_tiles<Element, Shape>(plan.schedule, epilogue, storage, group - 1);
+    multiply_tiles<Element, Shape, kLowRank>(plan.schedule, epilogue, storage, group - 1);
   }
 }
 
-template <typename Shape, typename Epilogue>
+template <typename Shape, bool kLowRank, typename Epilogue>
 auto kernel_for(DType type) {
   if constexpr (requires { requires Epilogue::kF32; }) {
-    return gemm_kernel<Tf32, Shape, Epilogue>;
+    return gemm_kernel<Tf32, Shape, false, Epilogue>;
   } else {
-    if (type == DType::kFp8) return gemm_kernel<Fp8, Shape, Epilogue>;
-    if (type == DType::kInt8) return gemm_kernel<int8_t, Shape, Epilogue>;
-    return gemm_kernel<Bf16, Shape, Epilogue>;
+    if (type == DType::kFp8) return gemm_kernel<Fp8, Shape, kLowRank, Epilogue>;
+    if (type == DType::kInt8) return gemm_kernel<int8_t, Shape, kLowRank, Epilogue>;
+    return gemm_kernel<Bf16, Shape, kLowRank, Epilogue>;
   }
 }
 
@@ -181,7 +183,11 @@ void run(const Device& device, const Problem& problem, const Epilogue& epilogue)
   const Plan plan = make_plan(device, problem, kShapes);
   const auto launch_if_chosen = [&]<typename Shape>(Shape) {
     if (plan.shape.rows != Shape::kRows || plan.shape.cols != Shape::kCols) return;
-    launch(device, kernel_for<Shape, Epilogue>(problem.x.type),
+    // Beside the largest tiles' sums, the code for low-rank terms spills even when it does not run.
+    constexpr bool kRoomy = Shape::kRows * Shape::kCols <= 128 * 128;
+    const auto choose = epilogue.op.layer.term_count > 0 ? kernel_for<Shape, true, Epilogue>
+                                                         : kernel_for<Shape, kRoomy, Epilogue>;
+    launch(device, choose(problem.x.type),
            {plan.blocks, kThreads, sizeof(typename Shape::Storage), plan.schedule.paired() ? 2 : 1},
            plan, epilogue);
   };

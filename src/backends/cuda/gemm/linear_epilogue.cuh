@@ -40,7 +40,6 @@ struct LinearEpilogue {
 
   template <int kCols>
   __device__ void finish(const Sums<kCols>& sums) const {
-    sums.complete(op.x, op.layer);
     if (op.gelu) {
 #pragma unroll
       for (float& sum : sums.fragment.values) sum = gated_by(sum, op::gelu_argument(sum));

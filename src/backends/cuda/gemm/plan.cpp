@@ -18,6 +18,8 @@ Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared) {
                     .steps_per_tap = static_cast<int>(
                         ceil_div(problem.x.cols * size_of(problem.x.type), kTileRowBytes)),
                     .shared = shared,
+                    .product_rows = static_cast<int>(problem.x.rows) * problem.phases_per_side *
+                                    problem.phases_per_side,
                     .patch = image ? Grid{1 << kImagePatchShift, shape.rows >> kImagePatchShift}
                                    : Grid{shape.rows, 1},
                     .patch_shift = image ? kImagePatchShift : kMatrixPatchShift,

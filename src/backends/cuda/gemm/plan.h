@@ -42,6 +42,7 @@ struct Schedule {
   int phases_per_side;
   int steps_per_tap;
   Shared shared;
+  int product_rows;  // of the result; any after them have no input
 
   // A tile's rows are a patch of pixels. Row r lies at (r mod 2^shift, r >> shift) in it.
   Grid patch;

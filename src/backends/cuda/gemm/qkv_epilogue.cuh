@@ -45,7 +45,7 @@ struct QkvEpilogue {
     const op::Rotary& rotary = op.rotation.rotary;
 #pragma unroll
     for (int row = 0; row < Sums::kRows; ++row) {
-      const float4 position = *rotary.positions.row<float4>(max(sums.output_rows[row], 0));
+      const float4 position = *rotary.positions.row<float4>(max(sums.product_row(row), 0));
 #pragma unroll
       for (int i = 0; i < Sums::kPairs; ++i) {
         const int pair =
@@ -65,7 +65,6 @@ struct QkvEpilogue {
   }
 
   __device__ void prepare(const Sums<kHeadDim>& sums) const {
-    sums.complete(op.x, op.layer);
     const op::HeadRotation& rotation = op.rotation;
     const int head = sums.tile.col / kHeadDim;
     if (head < rotation.heads.queries + rotation.heads.keys) {

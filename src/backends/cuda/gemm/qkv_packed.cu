@@ -55,10 +55,7 @@ __device__ __forceinline__ uint32_t transposed_fp8(const Head& sums, int pair, f
 }
 
 template <op::Pairing kPairing>
-struct PackingEpilogue {
-  static constexpr bool kGated = false;
-
-  QkvEpilogue<kPairing> qkv;
+struct PackingEpilogue : QkvEpilogue<kPairing> {
   PackedHeads packed;
   const float* key_centre;
 
@@ -103,17 +100,14 @@ struct PackingEpilogue {
   }
 
   // Past x, the product is zero, and the appended rows take its place.
-  __device__ void prepare(const Head& sums) const {
-    const int own_rows = qkv.op.x.rows;
-    Head own = sums;
-    for (int& row : own.output_rows) row = row < own_rows ? row : -1;
-    qkv.prepare(own);
-    if (qkv.op.appended.empty() || sums.tile.x + sums.first_row + kMmaRows <= own_rows) return;
+  __device__ void append(const Head& sums) const {
+    const int own_rows = this->op.x.rows;
+    if (this->op.appended.empty() || sums.tile.x + sums.first_row + kMmaRows <= own_rows) return;
 #pragma unroll
     for (int row = 0; row < Head::kRows; ++row) {
       const int from = sums.output_rows[row] - own_rows;
       if (from < 0) continue;
-      const uint32_t* pairs = qkv.op.appended.template row<uint32_t>(from) + sums.tile.col / 2;
+      const uint32_t* pairs = this->op.appended.template row<uint32_t>(from) + sums.tile.col / 2;
 #pragma unroll
       for (int pair = 0; pair < Head::kPairs; ++pair) {
         const float2 values = unpack_bf16(pairs[Fragment<kHeadDim>::col(pair) / 2]);
@@ -126,8 +120,9 @@ struct PackingEpilogue {
   __device__ void finish(const Head& sums) const {
     // One block of a pair may have a tile outside the result.
     if (sums.tile.y > 0 || sums.tile.col >= sums.schedule.outputs) return;
-    prepare(sums);
-    const op::Heads& heads = qkv.op.rotation.heads;
+    this->prepare(sums);
+    append(sums);
+    const op::Heads& heads = this->op.rotation.heads;
     const int head = sums.tile.col / kHeadDim;
     const int token = sums.tile.x + sums.first_row + Fragment<kHeadDim>::row(0);
     PackedBlock& block = packed.at(head, token);
