@@ -333,6 +333,11 @@ def write_comfy(path, dense, choose, declared="markers", prefix="", fused=True):
     return written
 
 
+def write_comfy_encoder(path, dense, choose, **options):
+    """ComfyUI never rounds an encoder's activations, whatever the markers say."""
+    return replace(write_comfy(path, dense, choose, prefix="model.", **options), arithmetic={})
+
+
 def large_in(*formats):
     """For write_comfy: the large layers take these formats in turn."""
     order = {}

@@ -45,6 +45,7 @@ from foreign_files import (
     stacked,
     write_cast,
     write_comfy,
+    write_comfy_encoder,
     write_gguf,
     write_modelopt,
     write_torchao,
@@ -105,8 +106,8 @@ def gguf(kinds, prefix=""):
 
 
 def comfy_encoder(choose, **options):
-    return lambda base, stem: write_comfy(
-        stem.with_suffix(".safetensors"), base.retrained("text_encoder"), choose, prefix="model.", **options
+    return lambda base, stem: write_comfy_encoder(
+        stem.with_suffix(".safetensors"), base.retrained("text_encoder"), choose, **options
     )
 
 
@@ -133,6 +134,7 @@ TRANSFORMERS = {
     "modelopt-nvfp4": modelopt("NVFP4"),
     "modelopt-swizzled-folder": modelopt("NVFP4", enable_swizzle_layout=True),
     "modelopt-unswizzled-file": modelopt("NVFP4", enable_layerwise_quant_metadata=True),
+    "modelopt-padded-folder": modelopt("NVFP4", padding_strategy="row_col"),
     "modelopt-swizzled-file": modelopt(
         "NVFP4", enable_swizzle_layout=True, padding_strategy="row_col", enable_layerwise_quant_metadata=True
     ),
@@ -158,6 +160,9 @@ ENCODERS = {
     "comfy-encoder-fp8-table": comfy_encoder(lambda layer: None if is_large(layer) else FP8),
     "torchao-encoder": lambda base, stem: write_torchao(
         stem.with_suffix(".bin"), base.retrained("text_encoder"), "fp8-weight-only"
+    ),
+    "torchao-encoder-int8": lambda base, stem: write_torchao(
+        stem.with_suffix(".bin"), base.retrained("text_encoder"), "int8"
     ),
     "gguf-encoder": gguf_encoder,
 }
@@ -509,7 +514,7 @@ def test_a_mixed_encoder_of_mage_flow(family_model, device, tmp_path):
     source = family_model(name) / "text_encoder"
     stored = renamed(retrained(tensors_of(source)), (r"^model\.(language_model\.)?", ""))
     choose = large_in(NVFP4, NVFP4, FP8, NVFP4, None)
-    written = write_comfy(path, stored, lambda layer: "visual" not in layer and choose(layer), prefix="model.")
+    written = write_comfy_encoder(path, stored, lambda layer: "visual" not in layer and choose(layer))
     written.weights = {key: tensor for key, tensor in written.weights.items() if not key.startswith("visual")}
     model = Qwen3VLTextModel(AutoConfig.from_pretrained(source).text_config).float().eval().requires_grad_(False)
 

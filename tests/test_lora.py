@@ -30,6 +30,7 @@ from foreign_files import (
     retrained,
     rotate,
     write_comfy,
+    write_comfy_encoder,
     write_gguf,
     write_w8a8,
 )
@@ -197,7 +198,9 @@ def test_the_text_encoder(base, assert_effect_matches, prefix, device, tmp_path)
     adapter = Adapter(base.pipeline.text_encoder, linears(dense))
     save_file(prefixed(prefix, renamed(adapter.factors, *(KOHYA if "_te_" in prefix else []))), path)
     written = (
-        write_comfy(tmp_path / "b.safetensors", retrained(dense), large_in(CONVROT)) if "model" in prefix else None
+        write_comfy_encoder(tmp_path / "b.safetensors", retrained(dense), large_in(CONVROT))
+        if "model" in prefix
+        else None
     )
     assert_effect_matches(device, f"{path}:0.8", [(adapter, 0.8)], written, "text_encoder")
 
@@ -328,6 +331,7 @@ def test_other_families_against_the_merged_weights(family_model, family, naming,
         ({f"{QUERY}.lora_A.weight": torch.ones(4, 128)}, QUERY),
         ({f"{QUERY}.lora_B.weight": torch.ones(128, 4)}, QUERY),
         ({f"{QUERY}.lora_B.weight": torch.ones(384, 5)}, QUERY),
+        ({f"{QUERY}.lora_B.weight": torch.full((384, 4), torch.nan)}, QUERY),
         (random_factors("layers.0.attention.qkv", 768, 384), "layers.0.attention.qkv"),
         ({f"{QUERY}.dora_scale": torch.ones(384, 1)}, f"{QUERY}.dora_scale"),
         ({f"{QUERY}.lokr_w1": torch.ones(4, 4)}, f"{QUERY}.lokr_w1"),
