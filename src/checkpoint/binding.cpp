@@ -114,6 +114,29 @@ struct ForeignForm {
   }
 };
 
+// Segments that differ only in their smoothing get their inputs from one pass.
+bool share_one_pass(const std::vector<ForeignForm>& forms, BoundLayer& bound) {
+  const SchemeForm& first = forms[0].types;
+  const auto fits = [&](const ForeignForm& form) {
+    return form.types == first && !form.smoothing.empty();
+  };
+  if (!is_quantized(first.input) || first.rotation > 1 || forms.size() > InputForm::kMostCopies ||
+      !std::ranges::all_of(forms, fits)) {
+    return false;
+  }
+  std::vector<float> factors;
+  for (const ForeignForm& form : forms)
+    factors.insert(factors.end(), form.smoothing.begin(), form.smoothing.end());
+  const Shape shape{std::ssize(forms), bound.layer->weight.cols};
+  bound.layer->input = {first.input, Tensor::shaped(DType::kF32, shape[0], shape[1])};
+  bound.bindings.push_back({bound.names[0] + kSmoothingSuffix,
+                            WeightKind::kMatrix,
+                            in_memory("smoothing vectors", shape, factors),
+                            {},
+                            &bound.layer->input.smoothing});
+  return true;
+}
+
 // Parts that do not run alike become layers of their own.
 void keep_packed(BoundLayer& bound) {
   std::vector<ForeignForm> forms;
@@ -129,6 +152,7 @@ void keep_packed(BoundLayer& bound) {
     bound.segments = std::make_shared<std::vector<Layer>>(forms.size());
     bound.layer->segments = *bound.segments;
   }
+  const bool one_pass = !alike && share_one_pass(forms, bound);
   for (size_t i = 0; i < forms.size(); ++i) {
     bound.foreign_formats.push_back(forms[i].name);
     Binding& part = bound.bindings[i];
@@ -141,7 +165,8 @@ void keep_packed(BoundLayer& bound) {
     segment.weight = Tensor::shaped(DType::kBf16, part.values.shape[0], part.values.shape[1]);
     part.weight = &segment.weight;
     part.first = 0;
-    shape_layer(segment, forms[i].types, as_tensor(forms[i].smoothing), bound);
+    shape_layer(segment, forms[i].types, one_pass ? std::nullopt : as_tensor(forms[i].smoothing),
+                bound);
   }
   if (alike) shape_layer(*bound.layer, forms[0].types, as_tensor(forms[0].smoothing), bound);
 }

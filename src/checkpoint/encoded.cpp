@@ -36,17 +36,21 @@ std::shared_ptr<const StoredTensor> checked_scales(const std::string& name, int6
   return std::make_shared<StoredTensor>(floats);
 }
 
+int64_t stored_width(int64_t blocks, BlockLayout layout) {
+  return round_up(round_up(blocks, layout.pad_to), layout.swizzled ? 4 : 1);
+}
+
 // Writes the scales of rows from `first` on, each `stride` after the one before.
-void read_block_scales(const StoredTensor& scales, bool swizzled, int64_t blocks, int64_t first,
-                       int64_t rows, std::byte* to, int64_t stride) {
-  const int64_t band = swizzled ? 128 : 1;
-  const int64_t width = swizzled ? round_up(blocks, 4) : blocks;
+void read_block_scales(const StoredTensor& scales, BlockLayout layout, int64_t blocks,
+                       int64_t first, int64_t rows, std::byte* to, int64_t stride) {
+  const int64_t band = layout.swizzled ? 128 : 1;
+  const int64_t width = stored_width(blocks, layout);
   const int64_t top = first / band * band;
   Bytes stored((round_up(first + rows, band) - top) * width);
   scales.read(top * width, stored);
   for (int64_t row = first - top; row < first - top + rows; ++row, to += stride) {
     const std::byte* from = &stored[row / band * band * width];
-    if (!swizzled) {
+    if (!layout.swizzled) {
       std::copy_n(from, blocks, to);
       continue;
     }
@@ -67,7 +71,7 @@ StoredTensor block_matrix(const std::string& name, DType type, const StoredTenso
   const int64_t rows = codes.shape[0];
   const int64_t width = codes.shape[1];
   const int64_t blocks = width * per_byte / block;
-  const int64_t count = layout.swizzled ? round_up(rows, 128) * round_up(blocks, 4) : rows * blocks;
+  const int64_t count = round_up(rows, layout.swizzled ? 128 : 1) * stored_width(blocks, layout);
   if (!is_one_byte(scales) || scales.elements() != count) {
     refuse(name, scales, "the block scale", fmt::format("{} bytes", count));
   }
@@ -83,7 +87,7 @@ StoredTensor block_matrix(const std::string& name, DType type, const StoredTenso
           from, from + width, &to[row * stride],
           [swap = layout.even_high](std::byte two) { return swap ? two << 4 | two >> 4 : two; });
     }
-    read_block_scales(scales, layout.swizzled, blocks, offset / stride, wanted, &to[width], stride);
+    read_block_scales(scales, layout, blocks, offset / stride, wanted, &to[width], stride);
   };
   return {codes.origin, codes.type_name, type, {rows, width * per_byte}, read, {}, Encoding()};
 }

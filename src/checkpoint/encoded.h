@@ -18,6 +18,7 @@ StoredTensor scaled_matrix(const std::string& name, StoredTensor codes,
 struct BlockLayout {
   bool swizzled = false;   // block scales lie in the tensor cores' tiles of 128 rows by 4
   bool even_high = false;  // of two FP4 codes, the even column's is the high half of the byte
+  int pad_to = 1;          // each row of block scales has a multiple of so many, before any swizzle
 };
 
 // Codes are bytes of [rows, columns / 2]. Block scales are bytes of any type and shape.

@@ -57,9 +57,12 @@ void for_each_piece(Context& context, const Layer& layer, const Tensor& input,
     });
   }
   int64_t first = 0;
-  for (Layer segment : layer.segments) {
+  for (size_t i = 0; i < layer.segments.size(); ++i) {
+    Layer segment = layer.segments[i];
     segment.bias = layer.bias.slice_cols(first, segment.weight.rows);
-    const Buffer own = input_for(context, segment, Buffer(input));
+    const Buffer own = layer.input.copies() > 1
+                           ? Buffer(input.slice_rows(i * input.rows, input.rows))
+                           : input_for(context, segment, Buffer(input));
     Ready(context, segment, own).for_each_run([&](int64_t, const Layer& run) {
       visit(first, own, run);
     });
@@ -70,8 +73,9 @@ void for_each_piece(Context& context, const Layer& layer, const Tensor& input,
 }  // namespace
 
 Buffer input_for(Context& context, const Layer& layer, op::RowPass pass) {
-  Buffer input = context.make(layer.input.type, pass.x.rows, pass.x.cols);
+  Buffer input = context.make(layer.input.type, pass.x.rows * layer.input.copies(), pass.x.cols);
   pass.out = input;
+  input.rows = pass.x.rows;
   pass.form = layer.input;
   context.run(pass);
   return input;

@@ -7,7 +7,8 @@
 // into.
 namespace linocut {
 
-// Runs the pass, with its output in the form that the layer takes.
+// Runs the pass, with its output in the form that the layer takes. Further copies lie past its
+// rows.
 Buffer input_for(Context& context, const Layer& layer, op::RowPass pass);
 // The same for a finished tensor, which is passed on as it is where nothing would change.
 Buffer input_for(Context& context, const Layer& layer, Buffer x);

@@ -13,8 +13,13 @@ namespace linocut {
 // What a layer's input goes through first. Its weight has been through the inverse.
 struct InputForm {
   DType type = DType::kBf16;  // FP8 and INT8 get a scale for each row
-  Tensor smoothing;           // optional: a factor for each channel
-  int rotation = 1;           // the width of each Hadamard group, a power of 4 up to 256
+  // Optional: a factor for each channel. With several rows, and then in 8 bits with no rotation,
+  // each makes a copy of the input, for one of the layer's segments.
+  Tensor smoothing;
+  int rotation = 1;  // the width of each Hadamard group, a power of 4 up to 256
+
+  static constexpr int kMostCopies = 4;
+  int copies() const { return smoothing.empty() ? 1 : smoothing.rows; }
 };
 
 // Adds reduced up^T to a layer's outputs from `first` on. Both are BF16, and as wide as the rank.
@@ -226,7 +231,7 @@ struct RowPass {
   Branch branch;
   Norm norm;
   Tensor out;
-  InputForm form;  // of `out`
+  InputForm form;  // of `out`, whose copies stand one below another
 };
 
 // A weight in a type that the tensor cores take: any as BF16, or FP4 as INT8 or FP8.

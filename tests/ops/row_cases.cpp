@@ -67,14 +67,16 @@ void expect_quantized(Rig& rig, const Tensor& out, const Matrix& expected) {
 
 // By the definition: a Kronecker power of the 4x4 matrix of ones with -1 on the anti-diagonal.
 Matrix smoothed_and_rotated(const Matrix& x, const Matrix& factors, int group) {
-  Matrix out{x.rows, x.cols};
+  Matrix out{x.rows * factors.rows, x.cols};
   for (int i = 0; i < group; ++i) {
     for (int j = 0; j < group; ++j) {
       double entry = 1;
       for (int place = 1; place < group; place *= 4)
         entry *= i / place % 4 + j / place % 4 == 3 ? -0.5 : 0.5;
-      for (size_t at = 0; at < x.values.size(); at += group) {
-        out.values[at + i] += entry * x.values[at + j] * factors(0, at % x.cols + j);
+      for (size_t at = 0; at < out.values.size(); at += group) {
+        const size_t copy = at / x.values.size();
+        out.values[at + i] +=
+            entry * x.values[at % x.values.size() + j] * factors(copy, at % x.cols + j);
       }
     }
   }
@@ -89,6 +91,7 @@ struct Parts {
   int rotation = 0;  // with smoothing
   bool bias = false;
   bool silu = false;
+  int copies = 1;
 };
 
 Case row_pass(std::string_view label, int cols, Parts parts) {
@@ -118,11 +121,11 @@ Case row_pass(std::string_view label, int cols, Parts parts) {
               }
             }
             if (parts.rotation > 0) {
-              const Operand factors = rig.gains(cols);
+              const Operand factors = rig.put(kF32, rig.gaussian(parts.copies, cols, 0.5, 1));
               op.form = {*parts.out, factors.tensor, parts.rotation};
               expected = smoothed_and_rotated(expected, factors.values, parts.rotation);
             }
-            if (parts.out) op.out = rig.blank(*parts.out, x.rows, cols);
+            if (parts.out) op.out = rig.blank(*parts.out, expected.rows, cols);
             rig.run(op);
             rig.expect_close(x, stream, parts.branch ? kBf16Error + kF32Error : 0);
             if (parts.out == kBf16) rig.expect_close(op.out, expected, kBf16Error + kF32Error);
@@ -380,6 +383,7 @@ std::vector<Case> row_cases() {
                  {row_pass("rotate_int8", cols, {.out = kInt8, .rotation = group}),
                   row_pass("add_norm_rotate_int8", cols, {true, true, false, kInt8, group}),
                   row_pass("norm_smooth_fp8", cols, {.norm = true, .out = kFp8, .rotation = 1}),
+                  row_pass("three_copies", cols, {true, true, false, kFp8, 1, false, false, 3}),
                   row_pass("shift_rotate_int8", cols, {false, true, true, kInt8, group, true}),
                   expand_fp8(cols), expand_fp4(2 * cols), expand_fp4_to_fp8(2 * cols)});
   }

@@ -48,21 +48,24 @@ void run(const op::RowPass& op) {
 #pragma omp parallel
   {
     std::vector<float> x(width);
-    std::vector<float> branch(width);
+    std::vector<float> other(width);
 #pragma omp for
     for (int64_t row = 0; row < op.x.rows; ++row) {
       widen(op.x.type, op.x.row(row), width, x.data());
       if (!op.branch.values.empty()) {
-        widen(op.branch.values.type, op.branch.values.row(row), width, branch.data());
-        normalize(branch.data(), width, op.branch.norm);
-        scale_and_shift(x.data(), width, 1, nullptr, branch.data());
+        widen(op.branch.values.type, op.branch.values.row(row), width, other.data());
+        normalize(other.data(), width, op.branch.norm);
+        scale_and_shift(x.data(), width, 1, nullptr, other.data());
         store_row(x.data(), op.x, row);
       }
       if (!op.norm.gain.empty()) normalize(x.data(), width, op.norm);
       if (op.out.empty()) continue;
-      scale_and_shift(x.data(), width, 1, op.form.smoothing.row<float>(0), nullptr);
-      rotate(x.data(), width, op.form.rotation);
-      store_row(x.data(), op.out, row);
+      for (int copy = 0; copy < op.form.copies(); ++copy) {
+        other = x;
+        scale_and_shift(other.data(), width, 1, op.form.smoothing.row<float>(copy), nullptr);
+        rotate(other.data(), width, op.form.rotation);
+        store_row(other.data(), op.out, copy * op.x.rows + row);
+      }
     }
   }
 }

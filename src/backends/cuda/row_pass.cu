@@ -134,29 +134,56 @@ __device__ __forceinline__ float normalize(const op::Norm& norm, int width, Floa
   return 1;
 }
 
+// value(slot, vector) gives the row, short of `factor`.
+template <typename Team>
+__device__ __forceinline__ void quantize(auto value, float factor, int width, const Tensor& out,
+                                         int row, float (&partials)[32]) {
+  float largest = 0;
+  for_each_vector(width, [&](int slot, int vector) {
+    for (const float element : value(slot, vector).at) largest = Max()(largest, fabsf(element));
+  });
+  largest = Team::reduce(largest, Max(), partials) * factor;
+  const bool fp8 = out.type == DType::kFp8;
+  const float scale = fp8 ? scale_for(largest, kFp8Max) : scale_for(largest, kInt8Max);
+  if (threadIdx.x == 0 && width > 0) out.scales[row] = scale;
+  const float to_code = factor / scale;
+  for_each_vector(width, [&](int slot, int vector) {
+    const Float8 values = value(slot, vector);
+    out.row<uint2>(row)[vector] = fp8 ? values.to_fp8(to_code) : values.to_int8(to_code);
+  });
+}
+
 template <typename Team>
 __device__ __forceinline__ void store(Float8 (&x)[kVectors], float factor, int width,
                                       const Tensor& out) {
   __shared__ float partials[32];
-  if (out.type == DType::kBf16) {
-    for_each_vector(width, [&](int slot, int vector) {
-      out.row<uint4>(Team::row())[vector] = x[slot].to_bf16(factor);
-    });
-    return;
+  if (out.type != DType::kBf16) {
+    return quantize<Team>([&](int slot, int) { return x[slot]; }, factor, width, out, Team::row(),
+                          partials);
   }
-  float largest = 0;
-  for_each_element(x, [&](float value) { largest = Max()(largest, fabsf(value)); });
-  largest = Team::reduce(largest, Max(), partials) * factor;
-  const bool fp8 = out.type == DType::kFp8;
-  const float scale = fp8 ? scale_for(largest, kFp8Max) : scale_for(largest, kInt8Max);
-  if (threadIdx.x == 0 && width > 0) out.scales[Team::row()] = scale;
-  const float to_code = factor / scale;
   for_each_vector(width, [&](int slot, int vector) {
-    out.row<uint2>(Team::row())[vector] = fp8 ? x[slot].to_fp8(to_code) : x[slot].to_int8(to_code);
+    out.row<uint4>(Team::row())[vector] = x[slot].to_bf16(factor);
   });
 }
 
-template <typename Team, bool kBranch, bool kNorm, bool kRotate>
+template <typename Team>
+__device__ __forceinline__ void store_copies(Float8 (&x)[kVectors], float factor, int width,
+                                             const op::RowPass& op) {
+  __shared__ float partials[InputForm::kMostCopies][32];
+#pragma unroll 1
+  for (int copy = 0; copy < op.form.smoothing.rows; ++copy) {
+    const auto smoothed = [&](int slot, int vector) {
+      Float8 values = Float8::load(op.form.smoothing.row<float>(copy) + vector * 8);
+      for (int i = 0; i < 8; ++i) values.at[i] *= x[slot].at[i];
+      return values;
+    };
+    quantize<Team>(smoothed, factor, width, op.out, copy * op.x.rows + Team::row(), partials[copy]);
+  }
+}
+
+enum class Ending : uint8_t { kPlain, kRotated, kCopies };
+
+template <typename Team, bool kBranch, bool kNorm, Ending kEnding>
 __global__ __launch_bounds__(Team::kMostThreads) void row_pass_kernel(
     const __grid_constant__ op::RowPass op) {
   follow_previous_kernel();
@@ -175,8 +202,9 @@ __global__ __launch_bounds__(Team::kMostThreads) void row_pass_kernel(
   if constexpr (kBranch) add_branch<Team>(op, width, branch, x);
   if (op.out.empty()) return;
   float factor = kNorm ? normalize<Team>(op.norm, width, x) : 1.0F;
+  if (kEnding == Ending::kCopies) return store_copies<Team>(x, factor, width, op);
   if (!op.form.smoothing.empty()) multiply(x, op.form.smoothing);
-  if constexpr (kRotate) {
+  if constexpr (kEnding == Ending::kRotated) {
     rotate(x, op.form.rotation);
     factor *= rsqrtf(op.form.rotation);
   }
@@ -186,10 +214,12 @@ __global__ __launch_bounds__(Team::kMostThreads) void row_pass_kernel(
 // Settles the kernel's flags one after another.
 template <typename Team, bool... kFlags>
 auto kernel_for(const op::RowPass& op) {
-  if constexpr (sizeof...(kFlags) == 3) {
-    return row_pass_kernel<Team, kFlags...>;
+  if constexpr (sizeof...(kFlags) == 2) {
+    if (op.form.copies() > 1) return row_pass_kernel<Team, kFlags..., Ending::kCopies>;
+    return op.form.rotation > 1 ? row_pass_kernel<Team, kFlags..., Ending::kRotated>
+                                : row_pass_kernel<Team, kFlags..., Ending::kPlain>;
   } else {
-    const bool flags[] = {!op.branch.values.empty(), !op.norm.gain.empty(), op.form.rotation > 1};
+    const bool flags[] = {!op.branch.values.empty(), !op.norm.gain.empty()};
     return flags[sizeof...(kFlags)] ? kernel_for<Team, kFlags..., true>(op)
                                     : kernel_for<Team, kFlags..., false>(op);
   }

@@ -29,10 +29,12 @@ bool is_swizzled(const TensorSet& set) {
     const auto codes = set.tensors.find(layer + ".weight");
     const auto scales = set.tensors.find(layer + ".weight_scale");
     if (codes == set.tensors.end() || scales == set.tensors.end() ||
-        codes->second.shape.size() != 2)
+        codes->second.shape.size() != 2 || scales->second.shape.size() != 2)
       continue;
     const Shape blocks{codes->second.shape[0], codes->second.shape[1] / 8};
-    if (blocks[0] % 128 != 0 || blocks[1] % 4 != 0) return scales->second.shape != blocks;
+    const Shape& stored = scales->second.shape;
+    if (round_up(blocks[0], 16) % 128 != 0) return stored[0] % 128 == 0;
+    if (blocks[1] % 4 != 0 && stored[1] % 16 != 0) return stored[1] != blocks[1];
   }
   if (layers.empty()) return false;
   fail(
@@ -52,11 +54,14 @@ void read_modelopt(TensorSet& set, const fs::path& folder) {
     fail("{}: is ModelOpt's {:.40}, and linocut reads its FP8 and NVFP4. Use one of those.",
          set.origin, algorithm.dump());
   }
-  const BlockLayout layout{.swizzled = is_swizzled(set)};
+  const bool swizzled = is_swizzled(set);
   for (const std::string& layer : layers_with(set, ".weight_scale")) {
     const std::string name = layer + ".weight";
     const StoredTensor codes = set.require(name);
     const StoredTensor scales = set.require(name + "_scale");
+    // Its optional padding widens the block scales to a multiple of 16, and not the codes.
+    const bool padded = scales.shape.size() == 2 && scales.shape[1] % 16 == 0;
+    const BlockLayout layout{.swizzled = swizzled, .pad_to = padded ? 16 : 1};
     StoredTensor matrix =
         codes.type == DType::kU8
             ? nvfp4_matrix(name, codes, scales, set.require(name + "_scale_2"), layout)
