@@ -229,6 +229,7 @@ def main() -> None:
             failed.append(name)
             line = report["error"]
         else:
+            report["peak_gb"] -= report["idle_gb"]  # the card also holds this script's CUDA context
             line = "".join(f"{report[figure]:9.4f}" for figure in FIGURES)
             if "step_s" in baseline:
                 step, load, peak = ((report[figure], baseline[figure]) for figure in FIGURES)

@@ -15,6 +15,7 @@ run bench --synthetic z-image-turbo --scheme fp8-weight-only --runs 3
 run bench -m dense --scheme nvfp4
 
 run quantize -m dense -o other --force --scheme auto --text-encoder-scheme int8
+for _ in 1 2 3; do run generate -m other -p "a red fox in the snow" -o fox.png; done
 for bits in 16 8; do
   run bench -m other --attention $bits --profile
   run bench -m other --attention $bits -W 512 -H 512
@@ -24,6 +25,13 @@ run bench -m other -W 832 -H 1216 --runs 3 --profile
 run bench -m other -W 1360 -H 768 --runs 3 --profile
 run bench -m other -W 1536 -H 1536 --runs 1 --profile
 run bench -m other --prompt-tokens 400 --runs 3 --profile
+
+for family in qwen-image-2.1 moss-image mage-flow-turbo; do
+  for bits in 16 8; do
+    run bench --synthetic $family --scheme int8 --text-encoder-scheme int8 -W 1024 -H 1024 --attention $bits --runs 2
+  done
+done
+run bench --synthetic qwen-image-2.1 --scheme int8 --text-encoder-scheme int8 --attention 8 -W 2048 -H 2048 --runs 1
 
 # The same tensors with and without checksums.
 rm -r other
