@@ -32,15 +32,20 @@ bool stays_inside(const fs::path& name) {
 }
 
 Receipt parse(const Json& json, const fs::path& path) {
-  Receipt receipt{json.at("format_version"),
+  const auto whole = [&](const Json& object, const char* key) -> const Json& {
+    if (!object.at(key).is_number_unsigned())
+      fail_damaged(path, fmt::format("its {} is not a count", key));
+    return object[key];
+  };
+  Receipt receipt{whole(json, "format_version"),
                   json.at("scheme"),
                   json.at("variant"),
                   json.at("source").at("model"),
                   json.at("source").at("revision"),
-                  json.at("needs").at("weight_bytes")};
+                  whole(json.at("needs"), "weight_bytes")};
   for (const auto& [name, component] : json.at("components").items()) {
     Receipt::ComponentRecord& record = receipt.components[name];
-    record.quantized_layers = component.at("quantized_layers");
+    record.quantized_layers = whole(component, "quantized_layers");
     for (const Json& layer : component.at("layers")) {
       const auto scheme = scheme_named(layer.at("scheme").get<std::string>());
       if (!scheme || scheme == Scheme::kAuto) fail_damaged(path, "a layer's scheme is unknown");
@@ -55,7 +60,7 @@ Receipt parse(const Json& json, const fs::path& path) {
   }
   for (const auto& [name, file] : json.at("files").items()) {
     if (!stays_inside(name)) fail_damaged(path, "it names a file outside its folder");
-    receipt.files[name] = {file.at("bytes"), file.at("sha256"), file.value("header", ""),
+    receipt.files[name] = {whole(file, "bytes"), file.at("sha256"), file.value("header", ""),
                            file.value("tensors", Json::object())};
   }
   return receipt;
