@@ -208,7 +208,8 @@ def test_the_text_encoder(base, assert_effect_matches, prefix, device, tmp_path)
 @pytest.mark.parametrize("scheme", ["auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"])
 def test_on_each_scheme(base, adapter, assert_effect_matches, scheme, device, tmp_path):
     checkpoint = tmp_path / "checkpoint"
-    linocut("quantize", "-m", base.folder, "-o", checkpoint, "--scheme", scheme, "--device", device, *QUICK)
+    options = "--scheme", scheme, "--attention-budget", 0  # the reference's attention has 16 bits
+    linocut("quantize", "-m", base.folder, "-o", checkpoint, *options, "--device", device, *QUICK)
     stored, layers, written = (
         tensors_of(checkpoint / "transformer"),
         layers_of(checkpoint),

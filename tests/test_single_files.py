@@ -4,6 +4,7 @@ Names and configs change no value, so each must draw the very pixels of the fold
 """
 
 import shutil
+from functools import cached_property
 
 import pytest
 import torch
@@ -48,7 +49,10 @@ class Files:
         rules = (r"^(model\.)?(language_model\.)?(?=embed|layers|norm)", prefix), (r"^visual", "model.visual")
         save_file(renamed(tensors_of(model / "text_encoder"), *rules), self.text_encoder)
         save_file(vae_names(tensors_of(model / "vae")), self.vae)
-        self.pixels = pixels(model, folder)
+
+    @cached_property
+    def pixels(self):
+        return pixels(self.model, self.vae.parent)
 
     def options(self, *components):
         return [item for name in components for item in ("--" + name.replace("_", "-"), getattr(self, name))]
