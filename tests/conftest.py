@@ -40,9 +40,9 @@ def family_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def base(tmp_path_factory):
     """The dense Z-Image that other programs quantize and adapt."""
-    import foreign_files
+    import foreign_references
 
-    return foreign_files.Base(tmp_path_factory.mktemp("base"))
+    return foreign_references.Base(tmp_path_factory.mktemp("base"))
 
 
 @pytest.fixture

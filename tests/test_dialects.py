@@ -16,7 +16,6 @@ import torch
 from checkpoints import tensors_of
 from foreign_files import (
     CONVROT,
-    E4M3,
     E5M2,
     FP8,
     INT8,
@@ -24,24 +23,13 @@ from foreign_files import (
     MXFP8,
     NVFP4,
     PREFIX,
-    Written,
-    assert_picture_matches,
-    assert_within_rounding,
     comfy_names,
-    holding,
-    is_large,
     kitchen_layer,
     large_in,
-    linears,
-    linocut_decoded,
     llama_names,
     marker_tensor,
-    pixels,
     prefixed,
-    reference_stage,
     renamed,
-    retrained,
-    round_rows,
     stacked,
     write_cast,
     write_comfy,
@@ -52,6 +40,20 @@ from foreign_files import (
     write_torchao_shards,
     write_unsloth,
     write_w8a8,
+)
+from foreign_references import (
+    E4M3,
+    Written,
+    assert_picture_matches,
+    assert_within_rounding,
+    holding,
+    is_large,
+    linears,
+    linocut_decoded,
+    pixels,
+    reference_stage,
+    retrained,
+    round_rows,
 )
 from programs import assert_refused, edit_json, linocut, small_image
 from random_models import PROMPT

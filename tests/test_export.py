@@ -6,21 +6,8 @@ import shutil
 import pytest
 import torch
 from checkpoints import tensors_of
-from foreign_files import (
-    CONVROT,
-    FP8,
-    LAYOUTS,
-    Arithmetic,
-    Written,
-    assert_within_rounding,
-    comfy_names,
-    kitchen,
-    kitchen_layer,
-    linears,
-    pixels,
-    reference_stage,
-    stacked,
-)
+from foreign_files import CONVROT, FP8, LAYOUTS, comfy_names, kitchen, kitchen_layer, stacked
+from foreign_references import Arithmetic, Written, assert_within_rounding, linears, pixels, reference_stage
 from programs import assert_refused, linocut
 from safetensors.torch import load_file
 from stages import error, linocut_stages, make_inputs

@@ -7,7 +7,8 @@ import shutil
 import pytest
 import reference_models
 from checkpoints import tensors_of
-from foreign_files import pixels, retrained, write_torchao_shards
+from foreign_files import write_torchao_shards
+from foreign_references import pixels, retrained
 from programs import assert_refused, edit_json, linocut, small_image
 from safetensors.torch import save_file
 from stages import MOST_ERROR, error, linocut_stages

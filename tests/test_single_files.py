@@ -15,7 +15,6 @@ from foreign_files import (
     comfy_names,
     original_kl_names,
     original_wan_names,
-    pixels,
     prefixed,
     renamed,
     stacked,
@@ -23,6 +22,7 @@ from foreign_files import (
     write_unsloth,
     write_w8a8,
 )
+from foreign_references import pixels
 from hub_mock import MockHub
 from programs import assert_refused, linocut, small_image
 from safetensors.torch import save_file

@@ -52,6 +52,12 @@ def test_the_receipt_accounts_for_every_file(pristine):
     assert linocut("verify", pristine)["passed"]
 
 
+@pytest.mark.parametrize("count", [4e54, -1, 0.5])
+def test_a_count_that_is_none_is_refused(checkpoint, count):
+    sign(checkpoint, receipt_of(checkpoint) | {"needs": {"weight_bytes": count}})
+    assert_refused(["inspect", checkpoint], "linocut.json", "weight_bytes")
+
+
 def test_a_flipped_bit_in_any_file_is_refused(checkpoint):
     rng = random.Random(0)
     for name, data in contents(checkpoint).items():
