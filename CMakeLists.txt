@@ -4,6 +4,7 @@ project(linocut VERSION 0.1.0 LANGUAGES C CXX)
 include(GNUInstallDirs)
 option(LINOCUT_CUDA "Build the CUDA back end, if its toolkit is installed" ON)
 option(LINOCUT_CPU "Build the CPU back end" ON)
+option(LINOCUT_PYTHON "Build the Python package" OFF)
 option(LINOCUT_TESTS "Build the tests" OFF)
 option(LINOCUT_FUZZ "Build the fuzzers, with the flags of the fuzz preset" OFF)
 
@@ -21,6 +22,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>")
+add_compile_definitions("$<$<COMPILE_LANGUAGE:CXX>:LINOCUT_VERSION=\"${PROJECT_VERSION}\">")
 # GCC 12 sees overlaps in std::string that are not there.
 add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 
@@ -36,10 +39,15 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # Each layer is a library that links only the layers below it.
-foreach(layer core ops hub checkpoint tokenizer models sampling image report engine)
+set(LINOCUT_LAYERS core ops hub checkpoint tokenizer models sampling image report engine requests service)
+foreach(layer ${LINOCUT_LAYERS} library)
   add_subdirectory(src/${layer})
 endforeach()
+add_subdirectory(apps/server)
 add_subdirectory(apps/cli)
+if(LINOCUT_PYTHON)
+  add_subdirectory(python)
+endif()
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_DATADIR}/linocut)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/demo/model ${PROJECT_BINARY_DIR}/${LINOCUT_DEMO_DIR} SYMBOLIC)

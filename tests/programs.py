@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -29,6 +30,12 @@ def assert_refused(arguments, *words, **options):
     assert result.stderr.endswith(message + "\n") and result.stdout == ""
     for word in words:
         assert str(word) in message, message
+
+
+def least_limit(arguments):
+    """In bytes, as the refusal of a smaller one names it."""
+    refusal = run("linocut", *arguments, "--vram-limit", "1").stderr
+    return round(float(re.search(r"needs at least ([\d.]+) GB", refusal)[1]) * 1e9)
 
 
 def small_image(model, *options, device="cpu"):

@@ -154,7 +154,7 @@ def test_too_little_host_memory():
 
 
 def test_too_little_device_memory(cuda):
-    ballast = torch.empty(torch.cuda.mem_get_info()[0] - (4 << 30), dtype=torch.uint8, device=cuda)
+    ballast = torch.empty(torch.cuda.mem_get_info()[0] - (1 << 30), dtype=torch.uint8, device=cuda)
     assert_refused(["bench", "--synthetic", "z-image-turbo", "--device", cuda], "too little memory on cuda:0")
     del ballast
     torch.cuda.empty_cache()

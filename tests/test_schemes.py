@@ -10,7 +10,7 @@ import torch
 from checkpoints import E2M1, decode, layers_of, rotate, tensors_of
 from judge import CAPTIONS
 from PIL import Image
-from programs import ROOT, assert_refused, contents, draw, linocut, run, small_image
+from programs import ROOT, assert_refused, contents, draw, least_limit, linocut, run, small_image
 from random_models import PROMPT
 from stages import error, linocut_stages, make_inputs, psnr, reference_stages
 
@@ -202,10 +202,10 @@ def test_patterns_choose_layers(tmp_path):
 
 def test_calibration_streams_what_does_not_fit_and_decides_the_same(device, tmp_path):
     quantize("demo", tmp_path / "whole", "auto", device=device)
-    command = ["quantize", "-m", "demo", "-o", tmp_path / "streamed", "--device", device, "--vram-limit"]
-    assert_refused([*command, "3M"], "too little memory", "--calibration-size")
-    result = run("linocut", *command, "12M")
-    assert result.returncode == 0 and "large layers are streamed" in result.stderr
+    command = ["quantize", "-m", "demo", "-o", tmp_path / "streamed", "--device", device]
+    assert_refused([*command, "--vram-limit", "3M"], "too little memory", "--calibration-size")
+    result = run("linocut", *command, "--vram-limit", least_limit(command) + 4_000_000)
+    assert result.returncode == 0 and "of the transformer are streamed" in result.stderr
     assert contents(tmp_path / "streamed") == contents(tmp_path / "whole")
 
 

@@ -29,6 +29,7 @@ Report run_quantize(const Arguments& arguments, Terminal& terminal) {
   CalibrationOptions& calibration = options.quantization.calibration;
   calibration.steps = arguments.request.steps;
   calibration.cfg = arguments.request.cfg;
+  calibration.memory_limit = options.memory_limit;
   if (!arguments.calibration_prompts.empty())
     calibration.prompts = read_prompts(arguments.calibration_prompts);
   const Stopwatch watch;

@@ -4,6 +4,7 @@
 #include "linocut/benchmark.h"
 #include "linocut/verify.h"
 #include "report.h"
+#include "service/options.h"
 #include "terminal.h"
 
 namespace linocut::cli {
@@ -13,6 +14,7 @@ struct Arguments {
   Request request;
   std::optional<uint64_t> seed;
   int count = 1;
+  std::string prompts;  // a file of them
   std::string output;
   bool force = false;
   bool for_comfy = false;
@@ -20,12 +22,16 @@ struct Arguments {
   BenchmarkOptions benchmark;
   VerifyOptions verify;
   CompareArguments compare;
+  service::Options service;
+  std::string host = "127.0.0.1";
+  int port = 8080;
 };
 
 Report run_generate(const Arguments& arguments, Terminal& terminal);
 Report run_quantize(const Arguments& arguments, Terminal& terminal);
 Report run_verify(const Arguments& arguments, Terminal& terminal);
 Report run_inspect(const Arguments& arguments, Terminal& terminal);
+Report run_serve(const Arguments& arguments, Terminal& terminal);
 Report run_bench(const Arguments& arguments, Terminal& terminal);
 
 }  // namespace linocut::cli

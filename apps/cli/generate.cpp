@@ -1,10 +1,9 @@
 #include <fmt/format.h>
 
 #include <future>
-#include <random>
 
 #include "commands.h"
-#include "core/file.h"
+#include "requests/batch.h"
 
 namespace linocut::cli {
 namespace {
@@ -37,46 +36,92 @@ class OutputNames {
   int number_ = 0;
 };
 
+// Draws images, and writes each while the next is drawn.
+class Drawings {
+ public:
+  explicit Drawings(Pipeline& pipeline) : pipeline_(pipeline) {}
+
+  void draw(const Request& request, std::function<fs::path()> name) {
+    Result result = pipeline_.generate(request);
+    images_.push_back(timing_fields(result.timings));
+    images_.back().update({{"seed", request.seed}, {"strips", result.strips}});
+    finish_writing();
+    writing_ =
+        std::async(std::launch::async, [name = std::move(name), image = std::move(result.image)] {
+          fs::path path = name();
+          write_png(image, path);
+          return path;
+        });
+  }
+
+  Report report(const Settings& settings, const Stopwatch& watch, Terminal& terminal) {
+    finish_writing();
+    Report report;
+    if (!files_.empty()) {
+      const Usage usage = pipeline_.usage();
+      report.fields = run_fields(pipeline_.info(), settings, usage);
+      terminal.print(fmt::format("{:.2f} s on {}, of which {:.2f} s loading; peak {:.2f} GB",
+                                 watch.seconds(), usage.device_name, usage.load_s,
+                                 gigabytes(usage.peak_bytes)));
+    }
+    report.fields.update({{"files", files_}, {"images", images_}, {"seconds", watch.seconds()}});
+    for (const std::string& file : files_) report.text += file + "\n";
+    return report;
+  }
+
+ private:
+  void finish_writing() {
+    if (writing_.valid()) files_.push_back(writing_.get());
+  }
+
+  Pipeline& pipeline_;
+  Fields images_ = Fields::array();
+  std::vector<std::string> files_;
+  std::future<fs::path> writing_;
+};
+
+Report run_batch(const Arguments& arguments, Terminal& terminal) {
+  const Stopwatch watch;
+  const fs::path folder = arguments.output.empty() ? "out" : arguments.output;
+  check_writable(folder / ".linocut");
+  Pipeline pipeline(arguments.pipeline, terminal);
+  const std::vector<BatchEntry> entries =
+      read_batch(arguments.prompts, {arguments.request, arguments.seed, arguments.count},
+                 arguments.pipeline, pipeline);
+  Drawings drawings(pipeline);
+  int64_t skipped = 0;
+  for (const BatchEntry& entry : entries) {
+    const auto missing = entry.missing_from(folder);
+    skipped += entry.series.count - missing.size();
+    if (!missing.empty())
+      terminal.print(fmt::format("prompt {} of {}", entry.number, entries.size()));
+    Request request = entry.series.request;
+    for (const auto& [path, seed] : missing) {
+      request.seed = seed;
+      drawings.draw(request, [path = path] { return path; });
+    }
+  }
+  if (skipped > 0)
+    terminal.notice(fmt::format("{} images were in {} already.", skipped, folder.string()));
+  Report report = drawings.report(pipeline.settle(entries[0].series.request), watch, terminal);
+  report.fields["skipped"] = skipped;
+  return report;
+}
+
 }  // namespace
 
 Report run_generate(const Arguments& arguments, Terminal& terminal) {
+  if (!arguments.prompts.empty()) return run_batch(arguments, terminal);
   const Stopwatch watch;
   OutputNames names(arguments.output, arguments.count);
   Pipeline pipeline(arguments.pipeline, terminal);
-  Request request = arguments.request;
-  request.seed = arguments.seed.value_or(std::random_device()());
+  Request request = Series{arguments.request, arguments.seed}.first();
   const Settings settings = pipeline.settle(request);
   terminal.print(fmt::format("{}, seed {}", describe(pipeline.info(), settings), request.seed));
-
-  Report report;
-  Fields images = Fields::array();
-  Fields files = Fields::array();
-  std::future<fs::path> writing;  // overlaps the next image
-  const auto finish_writing = [&] {
-    if (!writing.valid()) return;
-    files.push_back(writing.get().string());
-    report.text += files.back().get<std::string>() + "\n";
-  };
-  for (int i = 0; i < arguments.count; ++i, ++request.seed) {
-    Result result = pipeline.generate(request);
-    images.push_back(timing_fields(result.timings));
-    images.back()["seed"] = request.seed;
-    finish_writing();
-    writing = std::async(std::launch::async, [&names, image = std::move(result.image)] {
-      fs::path path = names.next();
-      write_png(image, path);
-      return path;
-    });
-  }
-  finish_writing();
-
-  const Usage usage = pipeline.usage();
-  report.fields = run_fields(pipeline.info(), settings, usage);
-  report.fields.update({{"files", files}, {"images", images}, {"seconds", watch.seconds()}});
-  terminal.print(fmt::format("{:.2f} s on {}, of which {:.2f} s loading; peak {:.2f} GB",
-                             watch.seconds(), usage.device_name, usage.load_s,
-                             gigabytes(usage.peak_bytes)));
-  return report;
+  Drawings drawings(pipeline);
+  for (int i = 0; i < arguments.count; ++i, ++request.seed)
+    drawings.draw(request, [&names] { return names.next(); });
+  return drawings.report(settings, watch, terminal);
 }
 
 }  // namespace linocut::cli

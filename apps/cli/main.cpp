@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "core/json.h"
 #include "options.h"
 
 namespace linocut::cli {
@@ -20,7 +21,7 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
-    {"generate", "Draw images from a prompt", add_generate, run_generate},
+    {"generate", "Draw images from a prompt, or from a file of them", add_generate, run_generate},
     {"quantize", "Write a quantized, self-contained checkpoint", add_quantize, run_quantize},
     {"verify", "Check a checkpoint, and measure it against the dense model", add_verify,
      run_verify},
@@ -30,23 +31,19 @@ constexpr Command kCommands[] = {
        return run_compare(arguments.compare, terminal);
      }},
     {"inspect", "Check a model's files, and say what it holds and needs", add_inspect, run_inspect},
-    {"bench", "Time the stages of an image", add_bench, run_bench}};
-
-// A path need not be UTF-8, and JSON must be.
-std::string to_text(const Fields& fields) {
-  return fields.dump(-1, ' ', false, Fields::error_handler_t::replace) + "\n";
-}
+    {"bench", "Time the stages of an image", add_bench, run_bench},
+    {"serve", "Answer OpenAI's image API, with a page to draw on", add_serve, run_serve}};
 
 int execute(const Command& command, const Arguments& arguments, bool json) {
   Terminal terminal;
   const auto report_failure = [&](const std::string& message, int status) {
     terminal.print("linocut: " + message);
-    if (json) fmt::print("{}", to_text({{"error", message}}));
+    if (json) fmt::print("{}\n", to_text(Fields{{"error", message}}));
     return status;
   };
   try {
     const Report report = command.run(arguments, terminal);
-    fmt::print("{}", json ? to_text(report.fields) : report.text);
+    fmt::print("{}", json ? to_text(report.fields) + "\n" : report.text);
     return report.passed ? 0 : kFailed;
   } catch (const Cancelled& stop) {
     return report_failure(stop.what(), kSignalled + Terminal::stop_signal());

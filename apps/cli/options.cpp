@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "hub/names.h"
+#include "requests/series.h"
 
 namespace linocut::cli {
 namespace {
@@ -16,6 +17,19 @@ CLI::Option* add_choice(CLI::App& command, const std::string& name, Value& to,
   const auto choose = [&to, choices](const std::string& choice) { to = choices.at(choice); };
   return command.add_option_function<std::string>(name, choose, help)
       ->check(CLI::IsMember(choices));
+}
+
+// One that the library knows by name: --vae-dtype is its vae_dtype.
+CLI::Option* add_named(CLI::App& command, const std::string& flag, PipelineOptions& options,
+                       const std::string& help) {
+  const auto set = [&options, flag](const std::string& value) {
+    try {
+      set_option(options, CLI::detail::find_and_replace(flag.substr(2), "-", "_"), value);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(flag, error.what());
+    }
+  };
+  return command.add_option_function<std::string>(flag, set, help);
 }
 
 // In decimal only: CLI11 would read 010 as eight, and -1 as a large unsigned number.
@@ -87,22 +101,14 @@ void add_layer_choices(CLI::App& command, Quantization& quantization) {
       ->check(CLI::Range(0.0, 1.0));
 }
 
-CLI::Option* add_model(CLI::App& command, ModelSource& source,
+CLI::Option* add_model(CLI::App& command, PipelineOptions& options,
                        const std::string& name = "-m,--model") {
+  ModelSource& source = options.source;
   auto* model = command.add_option(
       name, source.model,
       "A folder, a transformer's file, demo, or a hub id: org/name[/path][@revision]");
-  for (const auto& [option, component] : {std::pair{"--transformer", "transformer"},
-                                          {"--text-encoder", "text_encoder"},
-                                          {"--vae", "vae"},
-                                          {"--tokenizer", "tokenizer"}}) {
-    const auto replace = [&source, name = component](const std::string& path) {
-      source.replacements[name] = path;
-    };
-    command
-        .add_option_function<std::string>(option, replace, "A file, folder or id to use instead")
-        ->needs(model);
-  }
+  for (const char* flag : {"--transformer", "--text-encoder", "--vae", "--tokenizer"})
+    add_named(command, flag, options, "A file, folder or id to use instead")->needs(model);
   command.add_option("--variant", source.variant,
                      "Whose defaults to use, if not the detected one's");
   const auto pin = [&source](const std::vector<std::string>& pins) {
@@ -149,24 +155,39 @@ Lora parse_lora(const std::string& text) {
   return weighted ? Lora{text.substr(0, colon), weight} : Lora{text};
 }
 
-// What generate and bench share.
-void add_running(CLI::App& command, Arguments& arguments) {
-  PipelineOptions& options = arguments.pipeline;
-  add_skipped_layers(command, arguments.request);
-  const auto add_loras = [&loras = arguments.request.loras](const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) loras.push_back(parse_lora(text));
+void add_loras(CLI::App& command, const std::string& help,
+               const std::function<void(const std::string&)>& add) {
+  const auto add_all = [add](const std::vector<std::string>& texts) {
+    std::ranges::for_each(texts, add);
   };
-  command
-      .add_option_function<std::vector<std::string>>("--lora", add_loras,
-                                                     "FILE[:WEIGHT], and may be repeated")
+  command.add_option_function<std::vector<std::string>>("--lora", add_all, help)
       ->allow_extra_args(false);
-  add_choice(command, "--vae-dtype", options.source.vae_in_f32, {{"bf16", false}, {"fp32", true}},
-             "What the decoder computes in. fp32 is for Z-Image and MOSS-Image [bf16]");
-  add_choice(command, "--attention", options.attention,
-             {{"measured", AttentionBits::kMeasured},
-              {"8", AttentionBits::kEight},
-              {"16", AttentionBits::kSixteen}},
-             "Bits. By default, 8 only where --scheme auto measured that they will do [measured]");
+}
+
+void add_loras(CLI::App& command, Request& request) {
+  add_loras(command, "FILE[:WEIGHT], and may be repeated",
+            [&request](const std::string& text) { request.loras.push_back(parse_lora(text)); });
+}
+
+void add_memory_limit(CLI::App& command, PipelineOptions& options) {
+  add_named(command, "--vram-limit", options,
+            "The most device memory to take, as in 8G [all that is free]")
+      ->type_name("SIZE");
+}
+
+// What generate, bench and serve share.
+void add_running(CLI::App& command, Arguments& arguments, const std::string& scheme_flag) {
+  PipelineOptions& options = arguments.pipeline;
+  add_schemes(command, scheme_flag, options.quantization,
+              "Quantize the transformer while loading it [none]");
+  add_skipped_layers(command, arguments.request);
+  add_named(command, "--vae-dtype", options,
+            "What the decoder computes in. fp32 is for Z-Image and MOSS-Image [bf16]")
+      ->type_name("bf16|fp32");
+  add_named(command, "--attention", options,
+            "Bits. By default, 8 only where --scheme auto measured that they will do [measured]")
+      ->type_name("measured|8|16");
+  add_memory_limit(command, options);
 }
 
 void add_sampling(CLI::App& command, Arguments& arguments) {
@@ -178,27 +199,36 @@ void add_sampling(CLI::App& command, Arguments& arguments) {
 }  // namespace
 
 void add_generate(CLI::App& command, Arguments& arguments) {
-  add_model(command, arguments.pipeline.source)->required();
-  command.add_option("-p,--prompt", arguments.request.prompt, "What to draw")->required();
+  add_model(command, arguments.pipeline)->required();
+  auto* prompt = command.add_option("-p,--prompt", arguments.request.prompt, "What to draw");
+  command
+      .add_option("--prompts", arguments.prompts,
+                  "A file with a prompt, or a JSON object, on each line")
+      ->excludes(prompt);
   command.add_option("--negative-prompt", arguments.request.negative_prompt,
                      "What to avoid, with --cfg above 1");
-  command
-      .add_option("-o,--output", arguments.output,
-                  "The PNG file [out.png, or the next free out-N.png]")
-      ->check(ends_in(".png"));
+  command.add_option(
+      "-o,--output", arguments.output,
+      "The PNG file [out.png, or the next free out-N.png], or a folder for --prompts [out]");
+  command.callback([&arguments, prompt] {
+    const bool batch = !arguments.prompts.empty();
+    if (!batch && prompt->empty()) throw CLI::RequiredError("--prompt or --prompts");
+    const std::string not_a_png = ends_in(".png")(arguments.output);
+    if (arguments.output.empty() || batch != not_a_png.empty()) return;
+    throw CLI::ValidationError("--output", batch ? "with --prompts, name a folder" : not_a_png);
+  });
   add_sampling(command, arguments);
   add_integer<uint64_t>(command, "--seed", arguments.seed, "As in torch.manual_seed [random]");
   add_choice(command, "--rng", arguments.request.rng, {{"cpu", Rng::kCpu}, {"cuda", Rng::kCuda}},
              "Whose noise the seed gives: PyTorch's CPU or CUDA generator's [cpu]");
   add_integer<int>(command, "--count", arguments.count, "Images, with consecutive seeds [1]")
-      ->check(CLI::Range(1, 100000));
-  add_schemes(command, "--quantize", arguments.pipeline.quantization,
-              "Quantize the transformer while loading it [none]");
-  add_running(command, arguments);
+      ->check(CLI::Range(1, Series::kMostImages));
+  add_loras(command, arguments.request);
+  add_running(command, arguments, "--quantize");
 }
 
 void add_quantize(CLI::App& command, Arguments& arguments) {
-  add_model(command, arguments.pipeline.source)->required();
+  add_model(command, arguments.pipeline)->required();
   command.add_option("-o,--output", arguments.output, "The new checkpoint's folder")->required();
   command.add_flag("--force", arguments.force, "Replace a checkpoint in that folder, or that file");
   add_choice(command, "--format", arguments.for_comfy, {{"linocut", false}, {"comfy", true}},
@@ -212,10 +242,7 @@ void add_quantize(CLI::App& command, Arguments& arguments) {
   add_integer<int>(command, "--calibration-size", quantization.calibration.side,
                    "The side of their images [512]");
   add_schedule(command, arguments);
-  command
-      .add_option("--vram-limit", quantization.calibration.memory_limit,
-                  "Device memory for calibration, as in 8G [all that is free]")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  add_memory_limit(command, arguments.pipeline);
 }
 
 void add_verify(CLI::App& command, Arguments& arguments) {
@@ -224,7 +251,7 @@ void add_verify(CLI::App& command, Arguments& arguments) {
       .add_option("checkpoint", options.checkpoint,
                   "A folder that quantize wrote, or another program's file")
       ->required();
-  auto* against = add_model(command, arguments.pipeline.source, "--against");
+  auto* against = add_model(command, arguments.pipeline, "--against");
   against->description("The dense model to measure against");
   command.add_option("--report", arguments.output, "An HTML page to write")
       ->check(ends_in(".html"));
@@ -255,7 +282,7 @@ void add_inspect(CLI::App& command, Arguments& arguments) {
 
 void add_bench(CLI::App& command, Arguments& arguments) {
   ModelSource& source = arguments.pipeline.source;
-  auto* model = add_model(command, source);
+  auto* model = add_model(command, arguments.pipeline);
   const auto choose = [&source](const std::string& name) {
     source.model = name;
     source.synthetic = true;
@@ -269,14 +296,43 @@ void add_bench(CLI::App& command, Arguments& arguments) {
   command.callback([&source] {
     if (source.model.empty()) throw CLI::RequiredError("--model or --synthetic");
   });
-  add_schemes(command, "--scheme", arguments.pipeline.quantization,
-              "Quantize the transformer while loading it [none]");
-  add_running(command, arguments);
+  add_loras(command, arguments.request);
+  add_running(command, arguments, "--scheme");
   add_sampling(command, arguments);
   BenchmarkOptions& options = arguments.benchmark;
   add_integer<int>(command, "--prompt-tokens", options.prompt_tokens, "Of each random prompt [26]");
   add_integer<int>(command, "--runs", options.runs, "Timed images, after one that warms up [5]");
   command.add_flag("--profile", options.profile, "Also time each operation");
+}
+
+void add_serve(CLI::App& command, Arguments& arguments) {
+  service::Options& options = arguments.service;
+  add_model(command, arguments.pipeline)->required();
+  command.add_option("--host", arguments.host, "Any but loopback needs an API key [127.0.0.1]");
+  add_integer<uint16_t>(command, "--port", arguments.port, "0 takes any that is free [8080]");
+  command.add_option("--api-key", options.api_key, "That clients must send")
+      ->envname("LINOCUT_API_KEY");
+  command.add_option("--name", options.name, "Of the model, for clients [its hub id or folder]");
+  add_loras(
+      command, "[NAME=]FILE that requests may ask for by name, and may be repeated",
+      [&options](const std::string& text) {
+        const size_t equals = std::filesystem::exists(text) ? text.npos : text.find('=');
+        const std::string name = equals == text.npos ? std::filesystem::path(text).stem().string()
+                                                     : text.substr(0, equals);
+        if (!options.loras.emplace(name, text.substr(equals + 1)).second)
+          throw CLI::ValidationError("--lora", "two are named " + name + ". Write NAME=FILE.");
+      });
+  add_sampling(command, arguments);
+  add_running(command, arguments, "--quantize");
+  const auto add_limit = [&](const char* flag, int& limit, int least, const char* what) {
+    add_integer<int>(command, flag, limit, fmt::format("{} [{}]", what, limit))
+        ->check(CLI::Range(least, INT32_MAX));
+  };
+  add_limit("--max-queue", options.max_queue, 0, "Requests that may wait");
+  add_limit("--max-prompt-bytes", options.max_prompt_bytes, 1, "In a prompt");
+  add_limit("--max-pixels", options.max_pixels, 1, "In an image");
+  add_limit("--max-steps", options.max_steps, 1, "Of an image");
+  add_limit("--max-count", options.max_count, 1, "Images in a request");
 }
 
 }  // namespace linocut::cli

@@ -51,6 +51,8 @@ Fields run_fields(const ModelInfo& model, const Settings& settings, const Usage&
     eight_bit_attentions += component.eight_bit_attentions;
     weights += component.resident_bytes;
   }
+  Fields streamed = Fields::object();
+  for (const auto& [component, bytes] : usage.streamed_bytes) streamed[component] = bytes / 1e9;
   return {{"variant", text_or_null(model.variant)},
           {"precision", precision},
           {"eight_bit_attention_blocks", eight_bit_attentions},
@@ -62,6 +64,7 @@ Fields run_fields(const ModelInfo& model, const Settings& settings, const Usage&
           {"cfg", settings.cfg},
           {"load_s", usage.load_s},
           {"weights_gb", gigabytes(weights)},
+          {"streamed_gb", streamed},
           {"idle_gb", gigabytes(usage.idle_bytes)},
           {"load_peak_gb", gigabytes(usage.load_peak_bytes)},
           {"peak_gb", gigabytes(usage.peak_bytes)}};

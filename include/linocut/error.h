@@ -10,6 +10,12 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A request that does not fit in memory. A smaller one may.
+class TooLarge : public Error {
+ public:
+  using Error::Error;
+};
+
 // The observer asked to stop. Nothing partial is left behind.
 class Cancelled : public std::runtime_error {
  public:

@@ -41,6 +41,7 @@ struct ComponentInfo {
 };
 
 struct ModelInfo {
+  std::string name;  // its hub id, or the last name in its path
   std::string family;
   std::string variant;      // empty if it cannot be told
   std::string description;  // of what it can draw, if that is limited

@@ -17,7 +17,13 @@ struct PipelineOptions {
   Quantization quantization;    // while loading
   std::string device = "auto";  // or "cpu", "cuda" or "cuda:N"
   AttentionBits attention = AttentionBits::kMeasured;
+  // Of the process's device memory, the CUDA context included. What does not fit in this, or in
+  // what is free, is streamed.
+  std::optional<int64_t> memory_limit;
 };
+
+// By the name and in the words of the command line: "vram_limit" and "8G", "quantize" and "fp8".
+void set_option(PipelineOptions& options, const std::string& name, const std::string& value);
 
 // Which of PyTorch's generators the seed is for.
 enum class Rng : uint8_t { kCpu, kCuda };
@@ -43,6 +49,8 @@ struct Request {
   std::optional<std::vector<int>> uncond_skip_layers;
   // They stay loaded for as long as requests ask for the same ones.
   std::vector<Lora> loras;
+  // In place of `cfg`, as the model's reference pipeline counts it: for Z-Image, 0 is off.
+  std::optional<float> guidance_scale;
 };
 
 struct Settings {
@@ -65,6 +73,7 @@ struct Timings {
 struct Result {
   Image image;
   Timings timings;
+  int strips = 1;  // that the picture was decoded in, for lack of memory
 };
 
 // On a card, peaks are of the whole card, other programs included. On the CPU they are the
@@ -77,6 +86,7 @@ struct Usage {
   int64_t transformer_peak_bytes = 0;  // it loads first
   int64_t load_peak_bytes = 0;
   int64_t peak_bytes = 0;
+  std::map<std::string, int64_t> streamed_bytes;  // by component
 };
 
 class Engine;
@@ -89,11 +99,14 @@ class Pipeline {
   Pipeline(const PipelineOptions& options, Observer& observer);
   ~Pipeline();
 
-  // Fills in the defaults, or refuses the request.
+  // Fills in the defaults, or refuses the request. Any thread may call it at any time.
   Settings settle(const Request& request) const;
+  // Loads the weights now, with room for a request like this one, or for the model's usual one.
+  void load();
+  void load(const Request& request);
   Result generate(const Request& request);
 
-  // Components and usage are known after the first generate().
+  // Components and usage are known once the weights are loaded.
   ModelInfo info() const;
   Usage usage() const;
 

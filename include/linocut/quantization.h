@@ -32,9 +32,7 @@ struct CalibrationOptions {
   std::optional<int> side;           // of their images
   std::optional<int> steps;
   std::optional<float> cfg;
-  // Where the dense model needs more device memory than this, or than is free, its layers are
-  // streamed.
-  std::optional<int64_t> memory_limit;
+  std::optional<int64_t> memory_limit;  // as in PipelineOptions
 };
 
 // Patterns are shell wildcards over names such as "transformer/layers.0.attention.to_q". Layers

@@ -8,13 +8,44 @@
 #include <algorithm>
 #include <memory>
 #include <mutex>
-#include <utility>
 
 #include "core/fail.h"
 #include "core/parallel.h"
 #include "hub/digest.h"
 
 namespace linocut {
+namespace {
+
+// The checksums of the parts of a tensor that have been read, in any order.
+class Pass {
+ public:
+  // Gives their sum, and starts again, once they cover the tensor. A part takes the place of any
+  // that it overlaps, which a cancelled load may have left.
+  std::optional<uint64_t> add(int64_t begin, int64_t end, uint64_t share, int64_t total_bytes) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(parts_, [&](const Part& part) { return part.begin < end && begin < part.end; });
+    parts_.push_back({begin, end, share});
+    uint64_t sum = 0;
+    for (const Part& part : parts_) {
+      sum += part.share;
+      total_bytes -= part.end - part.begin;
+    }
+    if (total_bytes > 0) return {};
+    parts_.clear();
+    return sum;
+  }
+
+ private:
+  struct Part {
+    int64_t begin, end;
+    uint64_t share;
+  };
+
+  std::mutex mutex_;
+  std::vector<Part> parts_;
+};
+
+}  // namespace
 
 RowChecksum::RowChecksum(const Shape& shape, DType type)
     : total_bytes_(element_count(shape) * size_of(type)),
@@ -30,11 +61,6 @@ uint64_t RowChecksum::of(int64_t offset, std::span<const std::byte> bytes) const
 
 StoredTensor checked_while_read(StoredTensor tensor, const std::string& name,
                                 const std::string& expected) {
-  struct Pass {
-    std::mutex mutex;
-    int64_t bytes = 0;
-    uint64_t sum = 0;
-  };
   tensor.unchecked_read = tensor.read;
   tensor.read = [read = tensor.read, origin = tensor.origin, name, expected,
                  checksum = RowChecksum(tensor.shape, tensor.type.value_or(DType::kU8)),
@@ -47,14 +73,11 @@ StoredTensor checked_while_read(StoredTensor tensor, const std::string& name,
       read(offset + at, part);
       share += checksum.of(offset + at, part);
     }
-    const std::lock_guard lock(pass->mutex);
-    pass->sum += share;
-    pass->bytes = (pass->bytes + to.size()) % checksum.total_bytes();
-    if (pass->bytes != 0 || to_hex(std::exchange(pass->sum, 0)) == expected) return;
+    const auto sum = pass->add(offset, offset + to.size(), share, checksum.total_bytes());
+    if (!sum || to_hex(*sum) == expected) return;
     fail(
         "{}: tensor {:?} does not match its checksum in the receipt. The file is damaged, or "
-        "belongs "
-        "to another checkpoint: download or make it again.",
+        "belongs to another checkpoint: download or make it again.",
         origin, name);
   };
   return tensor;

@@ -13,7 +13,7 @@ bool starts_weight(const Binding& binding) {
 }
 
 // From [outputs, inputs, 3, 3] to the layout of op::Convolution.
-void load_filter(const Piece& piece, Backend& backend) {
+void load_filter(const Piece& piece, const Upload& upload) {
   std::vector<float> stored(piece.rows * piece.cols);
   piece.binding->values.read_floats(piece.first * piece.cols, stored);
   const Tensor& weight = *piece.binding->weight;
@@ -28,7 +28,7 @@ void load_filter(const Piece& piece, Backend& backend) {
   std::vector<float> filter(weight.cols);
   for (int phase = 0; phase < phases; ++phase) {
     const int64_t first = phase * weight.rows / phases + piece.first;
-    backend.upload(weight.slice_rows(first, piece.rows), [&](const Tensor& host) {
+    upload(weight.slice_rows(first, piece.rows), [&](const Tensor& host) {
       for (int64_t row = 0; row < piece.rows; ++row) {
         std::fill(filter.begin(), filter.end(), 0.0F);
         for (int tap = 0; tap < 9; ++tap) {
@@ -43,23 +43,20 @@ void load_filter(const Piece& piece, Backend& backend) {
   }
 }
 
-void load_piece(const Piece& piece, Backend& backend) {
+void load_piece(const Piece& piece, const Upload& upload) {
   const Binding& binding = *piece.binding;
   const auto fill = [&](const Tensor& host) { read_piece(piece, host); };
   switch (binding.kind) {
     case WeightKind::kVector:
-      return backend.upload(binding.weight->slice_cols(binding.first, piece.cols),
-                            [&](const Tensor& host) {
-                              fill(host);
-                              for (float& value : std::span(host.row<float>(0), host.cols))
-                                value += binding.addend;
-                            });
+      return upload(binding.weight->slice_cols(binding.first, piece.cols), [&](const Tensor& host) {
+        fill(host);
+        for (float& value : std::span(host.row<float>(0), host.cols)) value += binding.addend;
+      });
     case WeightKind::kMatrix:
-      return backend.upload(binding.weight->slice_rows(binding.first + piece.first, piece.rows),
-                            fill);
+      return upload(binding.weight->slice_rows(binding.first + piece.first, piece.rows), fill);
     case WeightKind::kFilter:
     case WeightKind::kUpsamplingFilter:
-      return load_filter(piece, backend);
+      return load_filter(piece, upload);
     case WeightKind::kHostTable:
       // It is used a row at a time, so this is the one pass that can check it.
       if (binding.values.unchecked_read) read_packed(piece, binding.values.type.value());
@@ -77,10 +74,23 @@ int64_t resident_bytes(std::span<const Binding> bindings) {
   return bytes;
 }
 
+void place_weights(std::span<const Binding> bindings, std::byte* memory) {
+  for (const Binding& binding : bindings) {
+    if (!starts_weight(binding)) continue;
+    *binding.weight = binding.weight->placed_at(memory);
+    memory += binding.weight->storage_bytes();
+  }
+}
+
+void fill_weights(std::span<const Binding> bindings, const Upload& upload, std::string_view stage,
+                  Observer& observer) {
+  const std::vector<Piece> pieces = cut_into_pieces(bindings);
+  stream(pieces.size(), stage, observer, [&](int64_t i) { load_piece(pieces[i], upload); });
+}
+
 void upload_weights(std::span<const Binding> bindings, Backend& backend, std::string_view stage,
                     Observer& observer) {
-  const std::vector<Piece> pieces = cut_into_pieces(bindings);
-  stream(pieces.size(), stage, observer, [&](int64_t i) { load_piece(pieces[i], backend); });
+  fill_weights(bindings, std::bind_front(&Backend::upload, &backend), stage, observer);
 }
 
 std::shared_ptr<std::byte> load_weights(std::vector<Binding> bindings, Backend& backend,
@@ -88,12 +98,7 @@ std::shared_ptr<std::byte> load_weights(std::vector<Binding> bindings, Backend& 
   find_fp4_scales(bindings, stage, observer);
   std::shared_ptr<std::byte> memory =
       backend.allocate(std::max<int64_t>(resident_bytes(bindings), 1));
-  std::byte* next = memory.get();
-  for (const Binding& binding : bindings) {
-    if (!starts_weight(binding)) continue;
-    *binding.weight = binding.weight->placed_at(next);
-    next += binding.weight->storage_bytes();
-  }
+  place_weights(bindings, memory.get());
   upload_weights(bindings, backend, stage, observer);
   backend.synchronize();
   return memory;

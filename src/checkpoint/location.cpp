@@ -34,6 +34,11 @@ Location Location::operator/(const std::string& name) const {
   return child;
 }
 
+std::string Location::public_name() const {
+  if (!repository_.empty()) return repository_;
+  return (fs::absolute(path_) / "").lexically_normal().parent_path().filename().string();
+}
+
 Location Location::parent() const {
   Location parent = *this;
   parent.path_ = (snapshot_ ? path_ : fs::absolute(path_)).parent_path();

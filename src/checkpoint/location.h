@@ -20,6 +20,8 @@ class Location {
   // Empty for a local path.
   const std::string& repository() const { return repository_; }
 
+  // What others may be told: the repository, or only the last name of a local path.
+  std::string public_name() const;
   // Empty for a local path.
   std::string revision() const { return snapshot_ ? snapshot_->commit() : ""; }
 

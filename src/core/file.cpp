@@ -1,5 +1,6 @@
 #include "core/file.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -144,7 +145,13 @@ void StagedPath::commit() {
 }
 
 fs::path installed(const fs::path& path) {
-  return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / path;
+  static const fs::path prefix = [] {
+    Dl_info library{};
+    dladdr(reinterpret_cast<void*>(&hidden_beside), &library);
+    return fs::weakly_canonical(fs::weakly_canonical(library.dli_fname).parent_path() /
+                                LINOCUT_LIBDIR_TO_PREFIX);
+  }();
+  return prefix / path;
 }
 
 std::vector<std::string> names_in(const fs::path& folder) {

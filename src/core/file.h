@@ -59,7 +59,7 @@ class StagedPath {
   int lock_ = -1;
 };
 
-// A path under the prefix that the program is installed in, or under its build tree.
+// A path under the prefix that the library is installed in, or under its build tree.
 fs::path installed(const fs::path& path);
 
 // Sorted. A folder that cannot be read has none.

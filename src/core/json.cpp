@@ -19,16 +19,15 @@ bool is_nested_too_deeply(const Json& value, int depth = 0) {
 
 }  // namespace
 
-Json parse_json_object(std::string_view text, std::string_view origin) {
+Json parse_json_object(std::string_view text, std::string_view origin, std::string_view remedy) {
   Json value;
   try {
     value = Json::parse(text);
   } catch (const Json::exception& error) {
-    fail("{}: is not valid JSON ({:.200}). Repair it, or download it again.", origin, error.what());
+    fail("{}: is not valid JSON ({:.200}). {}", origin, error.what(), remedy);
   }
   if (!value.is_object() || is_nested_too_deeply(value)) {
-    fail("{}: must be a JSON object of at most {} levels. Check that it is the right file.", origin,
-         kMaxDepth);
+    fail("{}: must be a JSON object of at most {} levels. {}", origin, kMaxDepth, remedy);
   }
   return value;
 }

@@ -11,7 +11,14 @@ namespace linocut {
 using Json = nlohmann::json;
 
 // Both return an object, or fail with a message that names the origin.
-Json parse_json_object(std::string_view text, std::string_view origin);
+Json parse_json_object(std::string_view text, std::string_view origin,
+                       std::string_view remedy = "Repair it, or download it again.");
 Json read_json_object(const fs::path& path);
+
+// A path need not be UTF-8, and JSON must be.
+template <typename AnyJson>
+std::string to_text(const AnyJson& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
 }  // namespace linocut

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "checkpoint/loader.h"
 #include "core/fail.h"
 #include "core/stopwatch.h"
-#include "engine/device.h"
 #include "engine/render.h"
+#include "engine/weights.h"
 #include "models/layers.h"
 #include "ops/workspace.h"
 
@@ -28,10 +27,7 @@ std::vector<float> sample(Context& context, const Tensor& from, uint32_t phase,
 
 class Watcher final : public LayerHooks {
  public:
-  Watcher(Backend& backend, Observer& observer) : backend_(backend), observer_(observer) {}
-
   std::map<const Layer*, Activations> seen;
-  std::map<const Layer*, const BoundLayer*> streamed;
   std::set<const Layer*> packable;
   int64_t held_out_passes = 0;
   bool fitting = true;
@@ -62,17 +58,6 @@ class Watcher final : public LayerHooks {
     activations.attention_width = exact.cols;
   }
 
-  Buffer fetch_weight(Context& context, const Layer& layer) override {
-    const auto found = streamed.find(&layer);
-    if (found == streamed.end()) return Buffer(layer.weight);
-    Buffer weight = context.make(layer.weight.rows, layer.weight.cols);
-    if (context.is_rehearsal()) return weight;
-    std::vector<Binding> bindings = found->second->bindings;
-    for (Binding& binding : bindings) binding.weight = &weight;
-    upload_weights(bindings, backend_, "", observer_);
-    return weight;
-  }
-
  private:
   void keep(std::span<const float> row, Activations& activations) const {
     if (fitting) {
@@ -85,9 +70,6 @@ class Watcher final : public LayerHooks {
     if (number < kHeldOutRows) activations.held_out.emplace_back();
     if (place < kHeldOutRows) activations.held_out[place].assign(row.begin(), row.end());
   }
-
-  Backend& backend_;
-  Observer& observer_;
 };
 
 // Shows all the jobs' steps as one stage, and says early on if they will take long.
@@ -115,28 +97,24 @@ class OverallProgress final : public Observer {
   Stopwatch watch_;
 };
 
-// Everything but the VAE, less the large layers that do not fit in `room`. Those stay streamed.
-std::vector<Binding> choose_residents(const OpenModel& model, int64_t room, int64_t working,
-                                      Watcher& watcher) {
-  std::vector<Binding> residents;
-  for (const BoundComponent& component : model.components()) {
-    if (component.name == "vae") continue;
-    residents.insert(residents.end(), component.fixed.begin(), component.fixed.end());
+std::unique_ptr<Weights> load_all_but_the_vae(const OpenModel& model, std::optional<int64_t> limit,
+                                              int64_t working, Backend& backend,
+                                              Observer& observer) {
+  std::vector<BoundComponent> components = model.components();
+  std::erase_if(components, [](const auto& component) { return component.name == "vae"; });
+  const int64_t room = room_on(backend, limit);
+  // Pinning would take as much host memory as the dense model.
+  const Placement placement = place(components, room - working, Home::kFile);
+  if (placement.device_bytes + working > room) {
+    fail_to_fit(backend, limit, room, placement.device_bytes + working, "calibration",
+                "choose a smaller --calibration-size or --scheme fp8");
   }
-  int64_t needed = resident_bytes(residents) + working;
-  if (needed > room) {
-    fail(
-        "too little memory: calibration needs at least {:.3f} GB, and has {:.3f} GB. Choose a "
-        "smaller --calibration-size, another device, or --scheme fp8.",
-        needed / 1e9, room / 1e9);
-  }
-  for (const BoundLayer* layer : model.layers()) {
-    needed += resident_bytes(layer->bindings);
-    if (needed > room) break;
-    residents.insert(residents.end(), layer->bindings.begin(), layer->bindings.end());
-    watcher.streamed.erase(layer->layer);
-  }
-  return residents;
+  if (!placement.streamed.empty())
+    observer.notice(fmt::format("the dense model does not fit, so {}.", describe(placement)));
+  auto weights = std::make_unique<Weights>(placement, backend);
+  for (const BoundComponent& component : components)
+    weights->load(component.all(), "load dense", observer);
+  return weights;
 }
 
 }  // namespace
@@ -145,7 +123,7 @@ std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
                                                         std::span<const BoundLayer* const> watched,
                                                         const CalibrationRun& run, Backend& backend,
                                                         Observer& observer) {
-  Watcher watcher(backend, observer);
+  Watcher watcher;
   for (const BoundLayer* layer : watched) {
     watcher.seen[layer->layer].squares.resize(layer->layer->weight.cols);
     if (layer->packable) watcher.packable.insert(layer->layer);
@@ -154,7 +132,6 @@ std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
     watcher.held_out_passes += job.settings.steps * job.prompts.size();
   for (const BoundLayer* layer : model.layers()) {
     if (!layer->is_dense()) fail_as_quantized(*layer);
-    watcher.streamed[layer->layer] = layer;
   }
   const auto work_of = [&](const Job& job) -> Work {
     return [&](Context& context) {
@@ -162,28 +139,16 @@ std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
       denoise(context, model.model(), job, empty);
     };
   };
-  const auto most_working_bytes = [&] {
-    int64_t most = 0;
-    for (const Job& job : run.jobs) most = std::max(most, working_bytes(work_of(job), &watcher));
-    return most;
-  };
-
-  const int64_t room =
-      std::min(backend.free_bytes() - kSpareBytes, run.memory_limit.value_or(INT64_MAX));
-  std::vector<Binding> residents = choose_residents(model, room, most_working_bytes(), watcher);
-  if (!watcher.streamed.empty()) {
-    observer.notice(
-        fmt::format("the dense model does not fit, so {} of its {} large layers are streamed.",
-                    watcher.streamed.size(), model.layers().size()));
-  }
-  const auto weights = load_weights(std::move(residents), backend, "load dense", observer);
+  int64_t working = 0;
+  for (const Job& job : run.jobs)
+    working = std::max(working, working_bytes(work_of(job), &watcher));
+  const auto weights = load_all_but_the_vae(model, run.memory_limit, working, backend, observer);
 
   OverallProgress progress(observer, run.jobs.size());
   Workspace workspace(backend, progress);
-  const int64_t working = most_working_bytes();
   for (size_t i = 0; i < run.jobs.size(); ++i) {
     watcher.fitting = i < run.fitting;
-    workspace.run(work_of(run.jobs[i]), working, &watcher);
+    workspace.run(work_of(run.jobs[i]), working, weights.get(), &watcher);
   }
   return std::move(watcher.seen);
 }

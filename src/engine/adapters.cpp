@@ -104,8 +104,7 @@ std::map<const Layer*, std::vector<float>> smoothing_by_layer(const OpenModel& m
 
 }  // namespace
 
-Adapters::Adapters(const OpenModel& model, std::vector<Lora> loras, Backend& backend,
-                   Observer& observer)
+Adapters::Adapters(const OpenModel& model, std::vector<Lora> loras, Observer& observer)
     : loras_(std::move(loras)) {
   const WeightList& encoder = model.weights_of("text_encoder");
   std::map<Layer*, TermsByPart> by_layer;
@@ -123,14 +122,18 @@ Adapters::Adapters(const OpenModel& model, std::vector<Lora> loras, Backend& bac
     }
   }
   auto smoothing = smoothing_by_layer(model);
-  std::vector<Binding> bindings;
   for (const auto& [layer, parts] : by_layer) {
     const bool is_segment = parts.begin()->second[0].weight->owner != layer;
-    bind_adapter(*layer, parts, is_segment, smoothing[layer], adapters_[layer], bindings);
+    bind_adapter(*layer, parts, is_segment, smoothing[layer], adapters_[layer], bindings_);
   }
-  require_finite(bindings, observer);
-  memory_ = load_weights(std::move(bindings), backend, "load LoRA", observer);
+  require_finite(bindings_, observer);
   for (auto& [layer, adapter] : adapters_) layer->adapter = &adapter;
+}
+
+int64_t Adapters::bytes() const { return resident_bytes(bindings_); }
+
+void Adapters::load(Backend& backend, Observer& observer) {
+  memory_ = load_weights(bindings_, backend, "load LoRA", observer);
 }
 
 Adapters::~Adapters() {

@@ -29,7 +29,4 @@ class Device {
   std::unique_ptr<Backend> backend_;
 };
 
-// For what no arena holds: kernels' code, per-thread panels and the image on the host.
-constexpr int64_t kSpareBytes = 128 << 20;
-
 }  // namespace linocut

@@ -3,12 +3,19 @@
 #include <algorithm>
 
 #include "checkpoint/checksums.h"
-#include "checkpoint/loader.h"
 #include "core/fail.h"
+#include "core/host_memory.h"
 #include "core/stopwatch.h"
 #include "engine/recipes.h"
 
 namespace linocut {
+namespace {
+
+constexpr int kMostStrips = 64;
+// Pinned memory cannot be paged out, so the rest of the machine keeps this much.
+constexpr int64_t kUnpinnedBytes = 2'000'000'000;
+
+}  // namespace
 
 Engine::Engine(const PipelineOptions& options, Observer& observer, std::optional<Recipe> recipe)
     : observer_(observer),
@@ -16,7 +23,11 @@ Engine::Engine(const PipelineOptions& options, Observer& observer, std::optional
       model_(options.source, observer),
       quantization_(options.quantization),
       attention_(options.attention),
-      recipe_(std::move(recipe)) {}
+      memory_limit_(options.memory_limit),
+      recipe_(std::move(recipe)) {
+  std::optional<int64_t>& for_calibration = quantization_.calibration.memory_limit;
+  if (!for_calibration) for_calibration = memory_limit_;
+}
 
 Usage Engine::usage() {
   usage_.peak_bytes = backend().peak_bytes();
@@ -38,19 +49,22 @@ void Engine::prepare() {
   workspace_.emplace(backend(), observer_);
 }
 
-void Engine::load() {
+void Engine::load(Placement placement) {
   const Stopwatch watch;
+  weights_.reset();
+  auto weights = std::make_unique<Weights>(std::move(placement), backend());
   std::vector<Binding> transformer;
   std::vector<Binding> rest;
   for (const BoundComponent& component : model_.components()) {
     auto& part = component.name == "transformer" ? transformer : rest;
     for (Binding& binding : component.all()) part.push_back(std::move(binding));
   }
-  auto first = load_weights(std::move(transformer), backend(), "load transformer", observer_);
+  weights->load(std::move(transformer), "load transformer", observer_);
   usage_.transformer_peak_bytes = backend().peak_bytes();
-  auto second = load_weights(std::move(rest), backend(), "load the rest", observer_);
+  weights->load(std::move(rest), "load the rest", observer_);
   hashing_.get();
-  weights_ = {first, second};
+  weights_ = std::move(weights);
+  usage_.streamed_bytes = weights_->placement().streamed_bytes;
   usage_.load_peak_bytes = backend().peak_bytes();
   usage_.load_s = watch.seconds();
 }
@@ -63,39 +77,114 @@ void Engine::use_loras(const std::vector<Lora>& loras) {
   };
   forget_prompts();
   adapters_.reset();
-  if (!loras.empty()) adapters_.emplace(model_, loras, backend(), observer_);
+  if (!loras.empty()) adapters_.emplace(model_, loras, observer_);
   forget_prompts();
+}
+
+// For the weights, the LoRAs and the work, as if none of them were there yet.
+int64_t Engine::room() {
+  return room_on(backend(), memory_limit_,
+                 workspace_->bytes() + (weights_ ? weights_->placement().device_bytes : 0) +
+                     (adapters_ && adapters_->is_loaded() ? adapters_->bytes() : 0));
+}
+
+Placement Engine::placement_for(int64_t room) {
+  if (!backend().info().is_host) {
+    Placement pinned = place(model_.components(), room, Home::kPinned);
+    const bool holds_some = weights_ && weights_->placement().home == Home::kPinned;
+    const int64_t held = holds_some ? weights_->placement().total_streamed_bytes() : 0;
+    if (pinned.streamed.empty() ||
+        pinned.total_streamed_bytes() + kUnpinnedBytes <= free_host_bytes() + held)
+      return pinned;
+  }
+  return place(model_.components(), room, Home::kFile);
+}
+
+bool Engine::has_room(int64_t working) const {
+  return weights_ && working <= workspace_->bytes() && (!adapters_ || adapters_->is_loaded());
+}
+
+void Engine::make_room(int64_t working, std::string_view what) {
+  if (has_room(working)) return;
+  workspace_->release();
+  const int64_t all = room();
+  const int64_t left = all - working - (adapters_ ? adapters_->bytes() : 0);
+  if (!weights_ || weights_->placement().device_bytes > left) {
+    Placement placement = placement_for(left);
+    if (placement.device_bytes > left) {
+      fail_to_fit(backend(), memory_limit_, all, all - left + placement.device_bytes, what,
+                  "choose a smaller size");
+    }
+    if (!placement.streamed.empty()) {
+      // A little to spare, so that a longer prompt or a LoRA does not mean loading again.
+      Placement roomier = place(model_.components(), left - left / 16, placement.home);
+      if (roomier.device_bytes <= left) placement = std::move(roomier);
+      observer_.notice(fmt::format("to fit in memory, {}.", describe(placement)));
+    }
+    load(std::move(placement));
+  }
+  if (adapters_ && !adapters_->is_loaded()) adapters_->load(backend(), observer_);
 }
 
 void Engine::compute(const Work& work, std::string_view what) {
   prepare();
   const int64_t working = working_bytes(work);
-  if (weights_.empty() || working > workspace_->bytes()) {
-    const int64_t weights = model_.weight_bytes();
-    const int64_t available =
-        backend().free_bytes() + workspace_->bytes() + (weights_.empty() ? 0 : weights);
-    if (weights + working + kSpareBytes > available) {
-      fail(
-          "too little memory on {}: the weights need {:.2f} GB and {} {:.2f} GB more, but {:.2f} "
-          "GB are free. Choose a smaller size, quantize the model, or close other programs.",
-          usage_.device, weights / 1e9, what, (working + kSpareBytes) / 1e9, available / 1e9);
-    }
-  }
-  if (weights_.empty()) load();
-  workspace_->run(work, working);
+  make_room(working, what);
+  workspace_->run(work, working, weights_.get());
 }
 
-Rendering Engine::run(Job job, std::vector<Op>* log) {
+int64_t Engine::fit(Job& job) {
   job.resident_threads = backend().info().resident_threads;
   use_loras(job.loras);
   model_.choose_attention(attention_, {job.settings.width, job.settings.height});
+  const auto rehearse = [&](int strips) {
+    Job trial = job;
+    trial.strips = strips;
+    return working_bytes(
+        [&](Context& context) { render(context, model_.model(), trial, prompts_); });
+  };
+  int64_t working = rehearse(1);
+  if (has_room(working)) return working;
+
+  // Strips change pixels, so they wait until all that can be streamed is.
+  const int64_t left = room() - (adapters_ ? adapters_->bytes() : 0);
+  const int64_t most = left - std::min(model_.weight_bytes(), placement_for(0).device_bytes);
+  for (int strips = 2; working > most && strips <= kMostStrips; strips *= 2) {
+    const int64_t less = rehearse(strips);
+    if (less >= working) continue;
+    working = less;
+    job.strips = strips;
+  }
+  make_room(working, fmt::format("a {}x{} image", job.settings.width, job.settings.height));
+  if (job.strips > 1)
+    observer_.notice(
+        fmt::format("to fit in memory, the picture is decoded in {} strips.", job.strips));
+  return working;
+}
+
+void Engine::load_for_any() {
+  constexpr int kTokens = 64;
+  model_.tokenizer();
+  const Variant& usual = model_.nearest_variant();
+  const Limits limits = model_.model().limits();
+  Request request{.steps = limits.fixed_steps > 0 ? limits.fixed_steps : usual.steps,
+                  .cfg = usual.cfg};
+  try {
+    load_for(make_random_job(model_, request, kTokens));
+  } catch (const TooLarge&) {
+    request.width = request.height = limits.side_multiple;
+    load_for(make_random_job(model_, request, kTokens));
+  }
+}
+
+Rendering Engine::run(Job job, std::vector<Op>* log) {
+  const int64_t working = fit(job);
   Rendering result;
-  compute(
-      [&](Context& context) {
-        if (log != nullptr) context.record_into(*log);
-        result = render(context, model_.model(), job, prompts_);
-      },
-      fmt::format("a {}x{} image", job.settings.width, job.settings.height));
+  const Work work = [&](Context& context) {
+    if (log != nullptr) context.record_into(*log);
+    result = render(context, model_.model(), job, prompts_);
+  };
+  workspace_->run(work, working, weights_.get());
   return result;
 }
 

@@ -3,6 +3,7 @@
 #include "engine/adapters.h"
 #include "engine/device.h"
 #include "engine/render.h"
+#include "engine/weights.h"
 #include "ops/workspace.h"
 
 namespace linocut {
@@ -20,23 +21,34 @@ class Engine {
   Job make_job(const Request& request) { return linocut::make_job(model_, request, observer_); }
   // For the work from now on.
   void use_loras(const std::vector<Lora>& loras);
-  // Loads the weights, unless they and the work, which `what` describes, do not fit.
+  // Loads the weights so that they leave room for the work, which `what` describes.
   void compute(const Work& work, std::string_view what);
+  // All that run() would do before it computes.
+  void load_for(Job job) { fit(job); }
+  // For the model's usual image, or else for the smallest.
+  void load_for_any();
   // With a log, each operation is appended to it and stamped.
   Rendering run(Job job, std::vector<Op>* log = nullptr);
 
  private:
   void prepare();
-  void load();
+  int64_t room();
+  Placement placement_for(int64_t room);
+  // Chooses the job's strips, makes room for it, and gives the memory that it works in.
+  int64_t fit(Job& job);
+  bool has_room(int64_t working) const;
+  void make_room(int64_t working, std::string_view what);
+  void load(Placement placement);
 
   Observer& observer_;
   Device device_;  // first, so that it opens while the rest is read
   OpenModel model_;
   Quantization quantization_;
   AttentionBits attention_;
+  std::optional<int64_t> memory_limit_;
   std::optional<Recipe> recipe_;
   std::optional<Workspace> workspace_;  // once the model is bound
-  std::vector<std::shared_ptr<std::byte>> weights_;
+  std::unique_ptr<Weights> weights_;
   std::optional<Adapters> adapters_;
   std::shared_future<void> hashing_;  // beside the loading
   PromptCache prompts_;

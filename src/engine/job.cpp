@@ -67,9 +67,6 @@ void warn_of_untrained_size(const TrainedSizes& trained, const Settings& size, O
 }
 
 std::vector<int32_t> tokenize(OpenModel& model, const std::string& prompt, Observer& observer) {
-  if (prompt.size() > kMaxPromptBytes) {
-    fail("the prompt has {} bytes, and may have {}. Shorten it.", prompt.size(), kMaxPromptBytes);
-  }
   std::vector<int32_t> tokens = model.tokenizer().encode(model.model().apply_template(prompt));
   const size_t most = model.model().limits().tokens;
   if (tokens.size() > most) {
@@ -85,21 +82,27 @@ std::vector<int32_t> tokenize(OpenModel& model, const std::string& prompt, Obser
 Settings settle(const OpenModel& model, const Request& request) {
   const Family& family = model.family();
   const Variant* variant = model.variant();
-  if (variant == nullptr && !(request.steps && request.cfg)) {
+  const std::optional<float> cfg =
+      request.guidance_scale ? family.cfg_of(*request.guidance_scale) : request.cfg;
+  if (variant == nullptr && !(request.steps && cfg)) {
     fail(
         "{}: its files do not tell which variant of {} it is. Give --variant ({}), or both --steps "
         "and --cfg.",
         model.files().root().path().string(), family.name, variant_names({&family, 1}));
   }
   Settings settings{request.width.value_or(model.side()), request.height.value_or(model.side()),
-                    settle_steps(model, request.steps), request.cfg ? *request.cfg : variant->cfg,
+                    settle_steps(model, request.steps), cfg ? *cfg : variant->cfg,
                     settle_skips(model, request)};
+  const size_t bytes = std::max(request.prompt.size(), request.negative_prompt.size());
+  if (bytes > kMaxPromptBytes)
+    fail("the prompt has {} bytes, and may have {}. Shorten it.", bytes, kMaxPromptBytes);
   const Limits limits = model.model().limits();
   check_side("width", settings.width, limits.side_multiple, limits.largest.width);
   check_side("height", settings.height, limits.side_multiple, limits.largest.height);
   if (std::isnan(settings.cfg) || settings.cfg < 1 || settings.cfg > kMaxGuidance) {
-    fail("a guidance scale of {} is not possible. Choose 1, which turns it off, or up to {}.",
-         settings.cfg, kMaxGuidance);
+    const float offset = request.guidance_scale ? family.cfg_of(1) - 1 : 0;
+    fail("a guidance scale of {} is not possible. Choose {}, which turns it off, or up to {}.",
+         settings.cfg - offset, 1 - offset, kMaxGuidance - offset);
   }
   return settings;
 }

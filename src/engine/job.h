@@ -14,6 +14,7 @@ struct Job {
   int64_t resident_threads = 0;  // of the card, for Rng::kCuda
   bool truncates_pixels = false;
   std::vector<Lora> loras;
+  int strips = 1;
 };
 
 // Fills in the variant's defaults, or refuses the request.

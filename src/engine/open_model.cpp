@@ -131,6 +131,7 @@ int64_t OpenModel::weight_bytes() const {
 
 ModelInfo OpenModel::info() const {
   ModelInfo info{.family = family().name, .side = side()};
+  if (files_) info.name = files_->root().public_name();
   if (variant() != nullptr) {
     info.variant = variant()->name;
     info.description = variant()->description;

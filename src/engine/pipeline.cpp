@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "engine/engine.h"
 
 namespace linocut {
@@ -9,7 +11,7 @@ namespace {
 
 // The text that image viewers and web interfaces know. It names no path, since pictures get shared.
 std::string parameters_text(const Request& request, const Settings& settings,
-                            const ModelInfo& model) {
+                            const ModelInfo& model, int strips) {
   std::string text = request.prompt + "\n";
   if (settings.guided() && !request.negative_prompt.empty()) {
     text += "Negative prompt: " + request.negative_prompt + "\n";
@@ -30,6 +32,8 @@ std::string parameters_text(const Request& request, const Settings& settings,
     if (component.eight_bit_attentions == 0) continue;
     text += fmt::format(", 8-bit attention blocks: {}", component.eight_bit_attentions);
   }
+  if (strips > 1) text += fmt::format(", Tiled decode: {} strips", strips);
+  std::ranges::replace(text, '\0', ' ');  // which PNG's text cannot hold
   return text + ", Version: linocut " LINOCUT_VERSION;
 }
 
@@ -44,10 +48,14 @@ Settings Pipeline::settle(const Request& request) const {
   return linocut::settle(engine_->open_model(), request);
 }
 
+void Pipeline::load() { engine_->load_for_any(); }
+
+void Pipeline::load(const Request& request) { engine_->load_for(engine_->make_job(request)); }
+
 Result Pipeline::generate(const Request& request) {
   const Job job = engine_->make_job(request);
   Result result = engine_->run(job);
-  result.image.parameters = parameters_text(request, job.settings, info());
+  result.image.parameters = parameters_text(request, job.settings, info(), result.strips);
   return result;
 }
 

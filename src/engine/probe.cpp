@@ -9,7 +9,8 @@ namespace linocut {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Image, width, height, pixels, alpha)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PathFigures, name, file_bytes, transformer_load_peak_bytes,
                                    peak_bytes, load_s, step_s)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, figures, device_name, images, latents, velocities)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, figures, device_name, streamed, images, latents,
+                                   velocities)
 
 namespace {
 
@@ -45,6 +46,7 @@ Probe measure(Engine& engine, const std::vector<Request>& requests,
   }
   const Usage usage = engine.usage();
   result.device_name = usage.device_name;
+  result.streamed = !usage.streamed_bytes.empty();
   result.figures.file_bytes = stored_bytes(engine.open_model());
   result.figures.transformer_load_peak_bytes = usage.transformer_peak_bytes - usage.idle_bytes;
   result.figures.peak_bytes = usage.peak_bytes;

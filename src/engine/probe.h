@@ -12,6 +12,7 @@ using Values = std::vector<float>;
 struct Probe {
   PathFigures figures;
   std::string device_name;
+  bool streamed = false;
   std::vector<Image> images;  // one for each request
   std::vector<Values> latents;
   std::vector<Values> velocities;

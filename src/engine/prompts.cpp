@@ -1,8 +1,5 @@
 #include "engine/prompts.h"
 
-#include <algorithm>
-#include <sstream>
-
 #include "core/fail.h"
 #include "tokenizer/unicode.h"
 
@@ -10,6 +7,7 @@ namespace linocut {
 namespace {
 
 constexpr int kVerificationPrompts = 2;  // the last ones
+constexpr const char* kBlanks = " \t\v\f";
 
 std::vector<std::string> all_prompts(const OpenModel& model) {
   if (model.variant() != nullptr && !model.variant()->prompts.empty())
@@ -46,18 +44,30 @@ std::vector<std::string> verification_prompts(const OpenModel& model) {
   return {all.end() - kVerificationPrompts, all.end()};
 }
 
-std::vector<std::string> read_prompts(const fs::path& path) {
-  std::string text = read_file(path, 16 << 20);
+std::vector<Line> read_lines(const fs::path& path) {
+  const std::string text = read_file(path);
   if (const size_t valid = valid_utf8_length(text); valid < text.size()) {
     fail("{}: is not valid UTF-8 at byte {}. Save it as UTF-8.", path.string(), valid);
   }
-  std::replace(text.begin(), text.end(), '\r', '\n');
-  std::istringstream lines(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
-  std::vector<std::string> prompts;
-  for (std::string line; std::getline(lines >> std::ws, line);) {
-    prompts.push_back(line.erase(line.find_last_not_of(" \t") + 1));
+  std::vector<Line> lines;
+  std::string_view rest = text;
+  if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
+  for (int number = 1; !rest.empty(); ++number) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    rest.remove_prefix(line.size());
+    rest.remove_prefix(rest.starts_with("\r\n") ? 2 : !rest.empty());
+    const size_t first = line.find_first_not_of(kBlanks);
+    if (first == line.npos) continue;
+    lines.push_back(
+        {number, std::string(line.substr(first, line.find_last_not_of(kBlanks) + 1 - first))});
   }
-  if (prompts.empty()) fail("{}: has no prompts. Write one on each line.", path.string());
+  if (lines.empty()) fail("{}: has no prompts. Write one on each line.", path.string());
+  return lines;
+}
+
+std::vector<std::string> read_prompts(const fs::path& path) {
+  std::vector<std::string> prompts;
+  for (Line& line : read_lines(path)) prompts.push_back(std::move(line.text));
   return prompts;
 }
 

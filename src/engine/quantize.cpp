@@ -25,13 +25,6 @@ void copy_descriptions(const OpenModel& model, CheckpointWriter& writer) {
   }
 }
 
-// A checkpoint gets shared, so of a local path it keeps only the last name.
-std::string public_name(const Location& root) {
-  return root.repository().empty()
-             ? (fs::absolute(root.path()) / "").lexically_normal().parent_path().filename().string()
-             : root.repository();
-}
-
 }  // namespace
 
 ModelInfo quantize(const ModelSource& source, const Quantization& quantization,
@@ -51,7 +44,7 @@ ModelInfo quantize(const ModelSource& source, const Quantization& quantization,
   const Location& root = model.files().root();
   writer.commit({.scheme = name_of(quantization.transformer),
                  .variant = model.info().variant,
-                 .source_model = public_name(root),
+                 .source_model = root.public_name(),
                  .source_revision = root.revision()});
   return inspect(output);
 }

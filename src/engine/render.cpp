@@ -74,7 +74,9 @@ Rendering render(Context& context, const Model& model, const Job& job, PromptCac
   Rendering result = denoise(context, model, job, cache);
   const Stopwatch decoding;
   context.progress("decode", 0, 1);
-  const Buffer colours = model.decode(context, result.latent, layout_of(model, job).grid);
+  const Buffer colours =
+      model.decode(context, result.latent, layout_of(model, job).grid, job.strips);
+  result.strips = job.strips;
   result.image = {job.settings.width, job.settings.height,
                   to_bytes(context, colours.slice_cols(0, 3), job.truncates_pixels)};
   if (colours.cols > 3) {

@@ -144,8 +144,11 @@ void measure_against(const ModelSource& stored_source, bool has_recipe,
                            error <= budget});
   const auto transformer =
       std::ranges::find(checkpoint.components(), "transformer", &BoundComponent::name);
-  if (has_recipe || transformer->quantized_layers() > 0)
+  if (dense.streamed) {
+    observer.notice("load peaks are not compared, since the dense model was streamed.");
+  } else if (has_recipe || transformer->quantized_layers() > 0) {
     result.checks.push_back(check_load_peak(stored, dense, options.max_load_ratio));
+  }
   for (size_t i = 0; i < requests.size(); ++i) {
     const Image& a = dense.images[i];
     const Image& b = stored.images[i];

@@ -38,8 +38,9 @@ class Assembly : public Model {
     return std::make_unique<Transformer>(context, weights_, prompts, layout.patches(), schedule);
   }
 
-  Buffer decode(Context& context, std::span<const float> latent, Grid grid) const override {
-    return decoder_.decode(context, latent, grid);
+  Buffer decode(Context& context, std::span<const float> latent, Grid grid,
+                int strips) const override {
+    return decoder_.decode(context, latent, grid, strips);
   }
 
  protected:

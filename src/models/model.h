@@ -91,8 +91,9 @@ class Model {
   virtual std::unique_ptr<Denoiser> prepare(Context& context, std::span<const Buffer> prompts,
                                             const LatentLayout& layout,
                                             const Schedule& schedule) const = 0;
-  // Gives FP32 RGB or RGBA in [-1, 1].
-  virtual Buffer decode(Context& context, std::span<const float> latent, Grid grid) const = 0;
+  // Gives FP32 RGB or RGBA in [-1, 1]. More strips take less memory.
+  virtual Buffer decode(Context& context, std::span<const float> latent, Grid grid,
+                        int strips) const = 0;
 };
 
 struct Blueprint {
@@ -139,6 +140,8 @@ struct Family {
                                  const Config& usual);
   std::string negative_prompt;  // in place of an empty one
   bool truncates_pixels = false;
+  // From its reference pipeline's guidance scale to the usual one.
+  float (*cfg_of)(float) = [](float scale) { return scale < 1 && scale >= 0 ? 1 : scale; };
 };
 
 std::span<const Family> families();

@@ -9,26 +9,26 @@ namespace {
 // expanded for this one use.
 class Ready {
  public:
-  Ready(Context& context, const Layer& layer, const Tensor& input) : layer_(layer) {
+  Ready(Context& context, const Layer& layer, const Tensor& bias, const Tensor& input)
+      : layer_(layer), bias_(bias) {
     if (layer.adapter != nullptr) {
       reduced_ = context.make(input.rows, layer.adapter->down.rows);
       context.run(op::Linear{input, {layer.adapter->down}, reduced_});
     }
-    if (LayerHooks* hooks = context.hooks()) {
-      hooks->see_input(context, layer, input);
-      weight_ = hooks->fetch_weight(context, layer);
-    } else if (layer.weight.type == input.type) {
-      weight_ = Buffer(layer.weight);
+    if (LayerHooks* hooks = context.hooks()) hooks->see_input(context, layer, input);
+    const Tensor stored = context.fetch(layer.weight);
+    if (stored.type == input.type) {
+      weight_ = Buffer(stored);
     } else {
-      weight_ = context.make(input.type, layer.weight.rows, layer.weight.cols);
-      context.run(op::Expand{layer.weight, weight_});
+      weight_ = context.make(input.type, stored.rows, stored.cols);
+      context.run(op::Expand{stored, weight_});
     }
   }
 
   // Calls visit(first output, layer) for runs of outputs that have few enough low-rank terms. Only
   // the modulations of many blocks have more than one run.
   void for_each_run(const std::function<void(int64_t, const Layer&)>& visit) const {
-    Layer run{weight_, layer_.bias};
+    Layer run{weight_, bias_};
     int64_t first = 0;
     for (size_t i = 0; layer_.adapter != nullptr && i < layer_.adapter->parts.size(); ++i) {
       const auto& [up, first_output, first_rank] = layer_.adapter->parts[i];
@@ -44,6 +44,7 @@ class Ready {
 
  private:
   const Layer& layer_;
+  Tensor bias_;
   Buffer reduced_;
   Buffer weight_;
 };
@@ -52,18 +53,18 @@ class Ready {
 void for_each_piece(Context& context, const Layer& layer, const Tensor& input,
                     const std::function<void(int64_t, const Tensor&, const Layer&)>& visit) {
   if (layer.segments.empty()) {
-    Ready(context, layer, input).for_each_run([&](int64_t first, const Layer& run) {
+    Ready(context, layer, layer.bias, input).for_each_run([&](int64_t first, const Layer& run) {
       visit(first, input, run);
     });
   }
   int64_t first = 0;
   for (size_t i = 0; i < layer.segments.size(); ++i) {
-    Layer segment = layer.segments[i];
-    segment.bias = layer.bias.slice_cols(first, segment.weight.rows);
+    const Layer& segment = layer.segments[i];
+    const Tensor bias = layer.bias.slice_cols(first, segment.weight.rows);
     const Buffer own = layer.input.copies() > 1
                            ? Buffer(input.slice_rows(i * input.rows, input.rows))
                            : input_for(context, segment, Buffer(input));
-    Ready(context, segment, own).for_each_run([&](int64_t, const Layer& run) {
+    Ready(context, segment, bias, own).for_each_run([&](int64_t, const Layer& run) {
       visit(first, own, run);
     });
     first += segment.weight.rows;

@@ -15,6 +15,8 @@ struct DeviceInfo {
   std::string name;  // the card's
   // Shapes the noise of PyTorch's CUDA generator. Without a card, it is an H100's.
   int64_t resident_threads = 132 * 2048;
+  int64_t runtime_bytes = 0;  // what the process takes there before it allocates anything
+  bool is_host = false;
 };
 
 // Gets a tensor in host memory.
@@ -31,6 +33,13 @@ class Backend {
   virtual int64_t peak_bytes() const = 0;
   // Must be released before the back end.
   virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
+
+  // Host memory for copy_ahead() to read.
+  virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) = 0;
+  // Copies beside the work, in time for all that is given later. The destinations are kSlots places
+  // in turn, each used until the next call, so a copy waits only for the work on its own place.
+  static constexpr int kSlots = 3;
+  virtual void copy_ahead(std::byte* to, const std::byte* from, int64_t bytes) = 0;
 
   // `fill` writes what `to` shall hold. Many threads may upload at once. Both transfers move whole
   // rows, so a slice of columns may have only one.

@@ -11,7 +11,7 @@ namespace linocut {
 
 class Context;
 
-// Lets calibration watch a model's layers, and stand in for weights that are not on the device.
+// Lets calibration watch a model's layers.
 class LayerHooks {
  public:
   virtual ~LayerHooks() = default;
@@ -19,7 +19,14 @@ class LayerHooks {
   // `in_eight_bits` computes the same attention as `exact`, in 8 bits.
   virtual void see_attention(Context& context, const Layer& qkv_layer, const Tensor& exact,
                              const std::function<Buffer()>& in_eight_bits) = 0;
-  virtual Buffer fetch_weight(Context& context, const Layer& layer) = 0;
+};
+
+// Brings weights to the device that do not stay there.
+class WeightSource {
+ public:
+  virtual ~WeightSource() = default;
+  // Takes a layer's own member, not a copy. The result lasts until the next call.
+  virtual Tensor fetch(const Tensor& weight) = 0;
 };
 
 // What a model computes with. Without a back end it is a rehearsal: nothing runs, and the arena
@@ -35,6 +42,11 @@ class Context {
   int64_t peak_bytes() const { return arena_.peak_bytes(); }
   // From now on each operation is appended to `log`, and stamped before and after.
   void record_into(std::vector<Op>& log) { log_ = &log; }
+  void fetch_from(WeightSource& source) { source_ = &source; }
+
+  Tensor fetch(const Tensor& weight) {
+    return source_ != nullptr ? source_->fetch(weight) : weight;
+  }
 
   Buffer make(DType type, int64_t rows, int64_t cols) { return arena_.make(type, rows, cols); }
   Buffer make(int64_t rows, int64_t cols) { return make(DType::kBf16, rows, cols); }
@@ -54,6 +66,7 @@ class Context {
   Backend* backend_ = nullptr;
   Observer* observer_ = nullptr;
   LayerHooks* hooks_ = nullptr;
+  WeightSource* source_ = nullptr;
   std::vector<Op>* log_ = nullptr;
   Arena arena_;
 };

@@ -8,14 +8,19 @@ int64_t working_bytes(const Work& work, LayerHooks* hooks) {
   return rehearsal.peak_bytes();
 }
 
-void Workspace::run(const Work& work, int64_t bytes, LayerHooks* hooks) {
+void Workspace::release() {
+  memory_.reset();
+  bytes_ = 0;
+}
+
+void Workspace::run(const Work& work, int64_t bytes, WeightSource* weights, LayerHooks* hooks) {
   if (bytes > bytes_) {
-    memory_.reset();
-    bytes_ = 0;
+    release();
     memory_ = backend_.allocate(bytes);
     bytes_ = bytes;
   }
   Context context(backend_, memory_.get(), bytes_, observer_, hooks);
+  if (weights != nullptr) context.fetch_from(*weights);
   work(context);
 }
 

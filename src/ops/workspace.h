@@ -16,8 +16,10 @@ class Workspace {
   Workspace(Backend& backend, Observer& observer) : backend_(backend), observer_(observer) {}
 
   int64_t bytes() const { return bytes_; }
+  void release();
   // `bytes` is the work's working_bytes().
-  void run(const Work& work, int64_t bytes, LayerHooks* hooks = nullptr);
+  void run(const Work& work, int64_t bytes, WeightSource* weights = nullptr,
+           LayerHooks* hooks = nullptr);
 
  private:
   Backend& backend_;

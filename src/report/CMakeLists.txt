@@ -1,4 +1,2 @@
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-
 add_library(linocut_report STATIC markup.cpp page.cpp plot.cpp)
-target_link_libraries(linocut_report PUBLIC linocut_image PRIVATE OpenSSL::Crypto)
+target_link_libraries(linocut_report PUBLIC linocut_image)

@@ -1,9 +1,10 @@
 #include "report/markup.h"
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
 #include <cmath>
+
+#include "image/base64.h"
 
 namespace linocut::report {
 
@@ -20,13 +21,6 @@ std::string percent(double share) {
   return std::isfinite(share) ? fmt::format("{:.2f}%", 100 * share) : "not finite";
 }
 
-std::string data_url(const Image& image) {
-  const std::string png = encode_png(image);
-  // OpenSSL ends with a zero, for which a string has room.
-  std::string base64((png.size() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(base64.data()),
-                  reinterpret_cast<const unsigned char*>(png.data()), png.size());
-  return "data:image/png;base64," + base64;
-}
+std::string data_url(const Image& image) { return "data:image/png;base64," + png_in_base64(image); }
 
 }  // namespace linocut::report

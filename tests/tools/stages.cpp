@@ -34,7 +34,7 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
   return {{"tokens", Values(tokens.begin(), tokens.end())},
           {"encoded", context.download_floats(model.encode(context, tokens))},
           {"velocity", download_patches(context, layout, velocity)},
-          {"decoded", context.download_floats(model.decode(context, latent, layout.grid))}};
+          {"decoded", context.download_floats(model.decode(context, latent, layout.grid, 1))}};
 }
 
 std::vector<Lora> read_loras() {

@@ -4,43 +4,26 @@
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
-#include <limits>
 #include <utility>
 
 #include "backends/cpu/kernels.h"
 #include "core/fail.h"
+#include "core/host_memory.h"
 
 namespace linocut::cpu {
 namespace {
 
-constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
-
-// A line such as "MemAvailable: 123 kB".
-int64_t bytes_under(const char* path, std::string_view key) {
-  std::ifstream file(path);
-  int64_t kilobytes = 0;
-  for (std::string word; file >> word;) {
-    if (word == key && file >> kilobytes) return kilobytes * 1024;
-  }
-  return kUnlimited;
-}
-
-int64_t container_limit() {
-  int64_t bytes = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> bytes ? bytes : kUnlimited;
-}
+// The program, its libraries and a tokenizer.
+constexpr int64_t kRuntimeBytes = 96 << 20;
 
 class CpuBackend final : public Backend {
  public:
-  DeviceInfo info() const override { return {.id = "cpu", .name = "CPU"}; }
-
-  int64_t free_bytes() const override {
-    return std::min(bytes_under("/proc/meminfo", "MemAvailable:"),
-                    container_limit() - bytes_under("/proc/self/status", "VmRSS:"));
+  DeviceInfo info() const override {
+    return {.id = "cpu", .name = "CPU", .runtime_bytes = kRuntimeBytes, .is_host = true};
   }
 
-  int64_t peak_bytes() const override { return bytes_under("/proc/self/status", "VmHWM:"); }
+  int64_t free_bytes() const override { return free_host_bytes(); }
+  int64_t peak_bytes() const override { return peak_host_bytes(); }
 
   std::shared_ptr<std::byte> allocate(int64_t bytes) override {
     void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -52,6 +35,11 @@ class CpuBackend final : public Backend {
     }
     madvise(memory, bytes, MADV_HUGEPAGE);
     return {static_cast<std::byte*>(memory), [bytes](std::byte* block) { munmap(block, bytes); }};
+  }
+
+  std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override { return allocate(bytes); }
+  void copy_ahead(std::byte* to, const std::byte* from, int64_t bytes) override {
+    std::copy_n(from, bytes, to);
   }
 
   void upload(const Tensor& to, const HostAccess& fill) override { fill(to); }

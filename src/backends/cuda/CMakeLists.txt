@@ -1,7 +1,7 @@
 include(${PROJECT_SOURCE_DIR}/cmake/cutlass.cmake)
 
 add_library(linocut_cuda MODULE
-  backend.cpp device.cpp transfers.cpp sm90/tensor_map.cpp gemm/plan.cpp
+  backend.cpp device.cpp lookahead.cpp transfers.cpp sm90/tensor_map.cpp gemm/plan.cpp
   attention/attention.cu attention/cut.cpp attention/packed.cu
   gemm/gated.cu gemm/linear.cu gemm/linear_f32.cu gemm/qkv.cu gemm/qkv_packed.cu
   delta_rule.cu elementwise.cu expand.cu group_norm.cu mean_row.cu row_pass.cu softmax.cu)

@@ -1,13 +1,18 @@
 #include "ops/backend.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "backends/cuda/kernels.h"
+#include "backends/cuda/lookahead.h"
 #include "backends/cuda/transfers.h"
 #include "core/fail.h"
 
 namespace linocut::cuda {
 namespace {
+
+// A context takes 0.56 GB on an H100.
+constexpr int64_t kRuntimeBytes = 600'000'000;
 
 int attribute(cudaDeviceAttr which, int index) {
   int value = 0;
@@ -33,7 +38,7 @@ DeviceInfo select_card(int index) {
   }
   check(cudaSetDevice(index), "start on the card");
   return {fmt::format("cuda:{}", index), card.name,
-          int64_t{card.multiProcessorCount} * card.maxThreadsPerMultiProcessor};
+          int64_t{card.multiProcessorCount} * card.maxThreadsPerMultiProcessor, kRuntimeBytes};
 }
 
 class CudaBackend final : public Backend {
@@ -68,6 +73,17 @@ class CudaBackend final : public Backend {
     std::shared_ptr<std::byte> owner(static_cast<std::byte*>(memory), cudaFree);
     free_bytes();
     return owner;
+  }
+
+  std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
+    make_current();
+    return make_pinned(bytes);
+  }
+
+  void copy_ahead(std::byte* to, const std::byte* from, int64_t bytes) override {
+    make_current();
+    if (!lookahead_) lookahead_.emplace(stream_.get());
+    lookahead_->copy(to, from, bytes);
   }
 
   void upload(const Tensor& to, const HostAccess& fill) override {
@@ -112,6 +128,7 @@ class CudaBackend final : public Backend {
   DeviceInfo info_;
   Stream stream_ = make_stream();
   Transfers transfers_;
+  std::optional<Lookahead> lookahead_;
   mutable int64_t peak_bytes_ = 0;
   std::shared_ptr<std::byte> workspace_;
   Device device_;

@@ -118,7 +118,8 @@ void Decoder::run(Context& context, const Block& block, const Adaptation& mixing
   add_projection(context, std::move(y), block.down, x, mlp.gate);
 }
 
-Buffer Decoder::decode(Context& context, std::span<const float> latent, Grid grid) const {
+Buffer Decoder::decode(Context& context, std::span<const float> latent, Grid grid,
+                       int strips) const {
   const Buffer condition = read_condition(context, latent, grid);
   const float zero[] = {0};
   const ShiftScaleGate modulation(
@@ -130,7 +131,10 @@ Buffer Decoder::decode(Context& context, std::span<const float> latent, Grid gri
   for (size_t i = 0; i < blocks_.size(); ++i) {
     run(context, blocks_[i], modulation.at(0, 2 * i), modulation.at(0, 2 * i + 1), x, grid);
   }
-  return pixels_.run(context, condition, x, grid);
+  if (strips == 1) return pixels_.run(context, condition, x, grid);
+  return vae::decode_in_strips(context, grid, strips, /*reach=*/0, [&](vae::Strip& strip) {
+    return pixels_.run(context, strip.of(condition), strip.of(x), strip.grid());
+  });
 }
 
 }  // namespace linocut::mage_flow

@@ -19,7 +19,7 @@ class Decoder {
 
   int latent_channels() const { return channels_; }
   int enlargement() const { return PixelNetwork::kCellSide; }
-  Buffer decode(Context& context, std::span<const float> latent, Grid grid) const;
+  Buffer decode(Context& context, std::span<const float> latent, Grid grid, int strips) const;
 
  private:
   struct Block {

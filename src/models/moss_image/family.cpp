@@ -88,7 +88,9 @@ Family family() {
                        {"moss-image-base", "OpenMOSS-Team/MOSS-Image-Base", 50, 3}},
           .create = create<MossImage>,
           .full_size = full_size(),
-          .infer = MossImage::infer};
+          .infer = MossImage::infer,
+          // Its reference guides below 1 too, which linocut refuses.
+          .cfg_of = [](float scale) { return scale; }};
 }
 
 }  // namespace linocut::moss_image

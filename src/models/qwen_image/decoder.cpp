@@ -117,7 +117,8 @@ Buffer Decoder::run(Context& context, const Stage& stage, Buffer x, Grid& grid) 
   return larger;
 }
 
-Buffer Decoder::decode(Context& context, std::span<const float> latent, Grid grid) const {
+Buffer Decoder::decode(Context& context, std::span<const float> latent, Grid grid,
+                       int strips) const {
   Buffer x = vae::upload_image(
       context, DType::kBf16, grid, latent_channels(), [&](int channel, int x, int y) {
         return latent[channel * grid.cells() + y * grid.width + x] * deviations_[channel] +
@@ -126,11 +127,24 @@ Buffer Decoder::decode(Context& context, std::span<const float> latent, Grid gri
   x = project(context, std::move(x), post_quant_);
   x = vae::convolve(context, x, grid, conv_in_);
   x = middle_[0].run(context, std::move(x), grid);
-  attention_.run(context, x);
+  attention_.run(context, x, strips);
   x = middle_[1].run(context, std::move(x), grid);
-  for (const Stage& stage : stages_) x = run(context, stage, std::move(x), grid);
-  norm_out_.run(context, x, x);
-  return vae::convolve(context, x, grid, conv_out_, DType::kF32);
+  const std::span large = std::span(stages_).last(3);
+  for (const Stage& stage : std::span(stages_).first(stages_.size() - large.size()))
+    x = run(context, stage, std::move(x), grid);
+
+  const auto finish = [&](Buffer y, Grid part) {
+    for (const Stage& stage : large) y = run(context, stage, std::move(y), part);
+    norm_out_.run(context, y, y);
+    return vae::convolve(context, y, part, conv_out_, DType::kF32);
+  };
+  if (strips == 1) return finish(std::move(x), grid);
+  const int of_a_stage = vae::Resnet::kReach * large[0].resnets.size();
+  int reach = 1 + of_a_stage;
+  for (size_t i = 1; i < large.size(); ++i) reach = vae::before_upsampling(reach) + of_a_stage;
+  return vae::decode_in_strips(context, grid, strips, reach, [&](vae::Strip& strip) {
+    return finish(map(context, strip.of(x), op::Function::kIdentity), strip.grid());
+  });
 }
 
 }  // namespace linocut::qwen_image

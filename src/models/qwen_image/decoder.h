@@ -17,7 +17,7 @@ class Decoder {
   int latent_channels() const { return means_.size(); }
   int enlargement() const { return 1 << (stages_.size() - 1); }
   // Gives FP32 RGBA.
-  Buffer decode(Context& context, std::span<const float> latent, Grid grid) const;
+  Buffer decode(Context& context, std::span<const float> latent, Grid grid, int strips) const;
 
  private:
   struct Stage {

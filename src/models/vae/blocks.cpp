@@ -12,9 +12,10 @@ constexpr float kGroupNormEps = 1e-6F;
 // The reference divides by a pixel's length, or by 1e-12 if that is more.
 constexpr float kLeastSquaredLength = 1e-24F;
 constexpr int64_t kScoresAtOnce = 96 << 20;
+constexpr int64_t kLeastQueries = 64;
 
 // y = attention(y). The head is too wide for op::Attention, so it is spelt out in products.
-void attend(Context& context, const Layer& qkv, const Tensor& y) {
+void attend(Context& context, const Layer& qkv, const Tensor& y, int strips = 1) {
   const int64_t pixels = y.rows;
   const int64_t width = y.cols;
   // Values come out transposed, as the weight of the second product. Softmax weights add up to
@@ -25,7 +26,7 @@ void attend(Context& context, const Layer& qkv, const Tensor& y) {
   const Buffer queries_keys = context.make(y.type, pixels, 2 * width);
   context.run(op::Linear{y, qkv.outputs(0, 2 * width), queries_keys});
 
-  const int64_t together = ceil_div(kScoresAtOnce, pixels);
+  const int64_t together = std::max(ceil_div(kScoresAtOnce / strips, pixels), kLeastQueries);
   for (int64_t first = 0; first < pixels; first += together) {
     const int64_t rows = std::min(together, pixels - first);
     const Buffer scores = context.make(DType::kF32, rows, pixels);
@@ -58,9 +59,11 @@ void Norm::declare(WeightList& list, const std::string& name, int width, int gro
   list.vector(bias, name + ".bias", {width});
 }
 
-void Norm::run(Context& context, const Tensor& x, const Tensor& out, bool silu) const {
+void Norm::run(Context& context, const Tensor& x, const Tensor& out, Strip* strip,
+               bool silu) const {
   if (groups != kByPixel) {
-    return context.run(op::GroupNorm{x, groups, kGroupNormEps, gain, bias, silu, out});
+    const op::GroupNorm norm{x, groups, kGroupNormEps, gain, bias, silu, out};
+    return strip != nullptr ? strip->normalize(context, norm) : context.run(norm);
   }
   const op::Norm norm{.gain = gain, .eps = kLeastSquaredLength / x.cols, .silu = silu};
   context.run(op::RowPass{.x = x, .norm = norm, .out = out});
@@ -74,32 +77,32 @@ void Resnet::declare(WeightList& list, const std::string& name, int in, int out,
   if (in != out) list.pointwise(shortcut, {name + "conv_shortcut"}, {out}, in);
 }
 
-Buffer Resnet::run(Context& context, Buffer x, Grid grid) const {
+Buffer Resnet::run(Context& context, Buffer x, Grid grid, Strip* strip) const {
   // Where the shortcut no longer needs x, the norm works in place. That is a decoder's peak.
   Buffer y = context.make(x.type, x.rows, conv1.bias.cols);
   if (shortcut.weight.empty()) {
-    norm1.run(context, x, y);
+    norm1.run(context, x, y, strip);
   } else {
     context.run(op::Linear{x, shortcut, y});
     std::swap(x, y);
-    norm1.run(context, y, y);
+    norm1.run(context, y, y, strip);
   }
   y = convolve(context, y, grid, conv1);
-  norm2.run(context, y, y);
+  norm2.run(context, y, y, strip);
   context.run(op::Convolution{.x = y, .grid = grid, .layer = conv2, .out = x, .accumulate = true});
   return x;
 }
 
-void Attention::run(Context& context, const Tensor& x) const {
+void Attention::run(Context& context, const Tensor& x, int strips) const {
   Buffer y = context.make(x.type, x.rows, x.cols);
-  norm.run(context, x, y, /*silu=*/false);
-  attend(context, qkv, y);
+  norm.run(context, x, y, nullptr, /*silu=*/false);
+  attend(context, qkv, y, strips);
   add_projection(context, std::move(y), out, x);
 }
 
 void Attention::run(Context& context, const Tensor& x, Grid grid, int side) const {
   Buffer y = context.make(x.type, x.rows, x.cols);
-  norm.run(context, x, y, /*silu=*/false);
+  norm.run(context, x, y, nullptr, /*silu=*/false);
   const Buffer windows =
       context.make(x.type, round_up(grid.width, side) * round_up(grid.height, side), x.cols);
   context.run(op::Windows{y, grid, {side, side}, windows});

@@ -1,9 +1,10 @@
 #pragma once
 
 #include "checkpoint/weight_list.h"
-#include "ops/context.h"
+#include "models/vae/strips.h"
 
-// What decoders are made of. Each block computes in its input's type.
+// What decoders are made of. Each block computes in its input's type, on a whole image unless it is
+// given a strip.
 namespace linocut::vae {
 
 // From [channels, height, width] on the host, with value(channel, x, y) giving each element.
@@ -28,24 +29,31 @@ struct Norm {
   // `shape` is that of a gain by pixel, after its channels.
   void declare(WeightList& list, const std::string& name, int width, int group_count,
                Shape shape = {1, 1, 1});
-  void run(Context& context, const Tensor& x, const Tensor& out, bool silu = true) const;
+  void run(Context& context, const Tensor& x, const Tensor& out, Strip* strip = nullptr,
+           bool silu = true) const;
 };
 
 struct Resnet {
+  static constexpr int kReach = 2;  // in pixels
+
   Norm norm1, norm2;
   Layer conv1, conv2;
   Layer shortcut;  // only where the width changes
 
   void declare(WeightList& list, const std::string& name, int in, int out, int groups);
-  Buffer run(Context& context, Buffer x, Grid grid) const;
+  Buffer run(Context& context, Buffer x, Grid grid, Strip* strip = nullptr) const;
 };
+
+// How many rows of a smaller image decide these rows of an upsampling convolution's result.
+constexpr int before_upsampling(int rows) { return ceil_div(rows + 1, 2); }
 
 // One head of the full width. x += out(attention(norm(x)))
 struct Attention {
   Norm norm;
   Layer qkv, out;
 
-  void run(Context& context, const Tensor& x) const;
+  // It sees the whole image, and for more strips keeps fewer scores at once.
+  void run(Context& context, const Tensor& x, int strips) const;
   // Within separate square windows.
   void run(Context& context, const Tensor& x, Grid grid, int side) const;
 };

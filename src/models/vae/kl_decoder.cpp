@@ -153,25 +153,48 @@ Buffer KlDecoder::upload(Context& context, std::span<const float> latent, Grid g
                            });
 }
 
-Buffer KlDecoder::decode(Context& context, std::span<const float> latent, Grid grid) const {
+// Each stage begins with the upsampler of the one before.
+Buffer KlDecoder::run_stages(Context& context, size_t first, size_t end, Buffer x, Grid& grid,
+                             vae::Strip* strip) const {
+  for (size_t i = first; i < end; ++i) {
+    if (i > 0) {
+      Buffer larger = context.make(x.type, 4 * x.rows, x.cols);
+      context.run(op::Convolution{x, grid, stages_[i - 1].upsampler, /*upsample=*/true, larger});
+      x = std::move(larger);
+      grid = {2 * grid.width, 2 * grid.height};
+    }
+    for (const vae::Resnet& resnet : stages_[i].resnets)
+      x = resnet.run(context, std::move(x), grid, strip);
+  }
+  return x;
+}
+
+Buffer KlDecoder::decode(Context& context, std::span<const float> latent, Grid grid,
+                         int strips) const {
   Buffer x = upload(context, latent, grid);
   const DType type = x.type;
   grid = {grid.width * fold_, grid.height * fold_};
   if (!post_quant_.weight.empty()) x = project(context, std::move(x), post_quant_, type);
   x = vae::convolve(context, x, grid, conv_in_);
   x = middle_[0].run(context, std::move(x), grid);
-  if (attention_) attention_->run(context, x);
+  if (attention_) attention_->run(context, x, strips);
   x = middle_[1].run(context, std::move(x), grid);
-  for (const Stage& stage : stages_) {
-    for (const vae::Resnet& resnet : stage.resnets) x = resnet.run(context, std::move(x), grid);
-    if (stage.upsampler.weight.empty()) continue;
-    Buffer larger = context.make(type, 4 * x.rows, x.cols);
-    context.run(op::Convolution{x, grid, stage.upsampler, /*upsample=*/true, larger});
-    x = std::move(larger);
-    grid = {2 * grid.width, 2 * grid.height};
-  }
-  norm_out_.run(context, x, x);
-  return vae::convolve(context, x, grid, conv_out_, DType::kF32);
+  // Only the last two stages are large.
+  const size_t split = std::max<size_t>(stages_.size(), 3) - 2;
+  x = run_stages(context, 0, split, std::move(x), grid, nullptr);
+
+  const auto finish = [&](Buffer y, Grid part, vae::Strip* strip) {
+    y = run_stages(context, split, stages_.size(), std::move(y), part, strip);
+    norm_out_.run(context, y, y, strip);
+    return vae::convolve(context, y, part, conv_out_, DType::kF32);
+  };
+  if (strips == 1) return finish(std::move(x), grid, nullptr);
+  int reach = 1;
+  for (size_t i = split; i < stages_.size(); ++i)
+    reach = vae::before_upsampling(reach + vae::Resnet::kReach * stages_[i].resnets.size());
+  return vae::decode_in_strips(context, grid, strips, reach, [&](vae::Strip& strip) {
+    return finish(map(context, strip.of(x), op::Function::kIdentity, type), strip.grid(), &strip);
+  });
 }
 
 }  // namespace linocut

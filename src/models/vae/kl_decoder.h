@@ -18,7 +18,7 @@ class KlDecoder {
   int latent_channels() const { return channels_ * fold_ * fold_; }
   int enlargement() const { return fold_ << (stages_.size() - 1); }
   // From a latent of [channels, height, width], as the sampler leaves it, to FP32 RGB.
-  Buffer decode(Context& context, std::span<const float> latent, Grid grid) const;
+  Buffer decode(Context& context, std::span<const float> latent, Grid grid, int strips) const;
 
  private:
   struct Stage {
@@ -29,6 +29,8 @@ class KlDecoder {
   void declare_statistics(const Config& config, WeightList& list);
   void declare_middle(const Config& config, int width, int groups, WeightList& list);
   Buffer upload(Context& context, std::span<const float> latent, Grid grid) const;
+  Buffer run_stages(Context& context, size_t first, size_t end, Buffer x, Grid& grid,
+                    vae::Strip* strip) const;
 
   int channels_;
   int fold_ = 1;

@@ -102,7 +102,8 @@ Family family() {
           .variants = {{"z-image-turbo", "Tongyi-MAI/Z-Image-Turbo", 8, 1}, base, demo()},
           .create = create<ZImage>,
           .full_size = full_size(),
-          .infer = ZImage::infer};
+          .infer = ZImage::infer,
+          .cfg_of = [](float scale) { return scale + 1; }};
 }
 
 }  // namespace linocut::z_image

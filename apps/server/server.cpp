@@ -1,0 +1,127 @@
+#include "server/server.h"
+
+#include <microhttpd.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.h"
+
+namespace linocut::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr unsigned kMaxConnections = 512;
+constexpr unsigned kIdleSeconds = 30;
+constexpr double kSecondsToDeliver = 10;
+// A client that is cut off while it sends may never see the refusal, so this much is read and
+// dropped.
+constexpr size_t kMostDropped = 64 << 20;
+
+struct Exchange {
+  service::HttpRequest request;
+  service::HttpResponse response;
+  size_t received = 0;
+  size_t sent = 0;  // of the body's current part
+  bool is_whole = false;
+};
+
+std::unique_ptr<Exchange> begin(MHD_Connection* connection, const char* method, const char* path) {
+  const int socket =
+      MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+  auto exchange = std::make_unique<Exchange>();
+  exchange->request = {
+      .method = method,
+      .path = path,
+      .peer = numeric_host(
+          MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr),
+      .client_left = [socket] {
+        pollfd closed{socket, POLLRDHUP, 0};
+        return poll(&closed, 1, 0) > 0;
+      }};
+  const auto keep = [](void* request, MHD_ValueKind, const char* key, const char* value) {
+    std::string name = key;
+    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+    static_cast<service::HttpRequest*>(request)->headers[name] = value != nullptr ? value : "";
+    return MHD_YES;
+  };
+  MHD_get_connection_values(connection, MHD_HEADER_KIND, keep, &exchange->request);
+  return exchange;
+}
+
+ssize_t read_stream(void* state, uint64_t /*position*/, char* to, size_t room) try {
+  Exchange& exchange = *static_cast<Exchange*>(state);
+  std::string& part = exchange.response.body;
+  if (exchange.sent == part.size()) {
+    part = exchange.response.more();
+    exchange.sent = 0;
+  }
+  if (part.empty()) return MHD_CONTENT_READER_END_OF_STREAM;
+  const size_t count = part.copy(to, room, exchange.sent);
+  exchange.sent += count;
+  return count;
+} catch (const std::exception&) {
+  return MHD_CONTENT_READER_END_WITH_ERROR;
+}
+
+MHD_Result answer(MHD_Connection* connection, Exchange& exchange, Server::Shared& shared) {
+  exchange.is_whole = true;
+  ++shared.unanswered;
+  auto& [status, headers, body, more] = exchange.response = shared.service.answer(exchange.request);
+  MHD_Response* response =
+      more ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 64 << 10, read_stream, &exchange,
+                                               nullptr)
+           : MHD_create_response_from_buffer(body.size(), body.data(), MHD_RESPMEM_PERSISTENT);
+  if (response == nullptr) return MHD_NO;
+  for (const auto& [name, value] : headers)
+    MHD_add_response_header(response, name.c_str(), value.c_str());
+  const MHD_Result queued = MHD_queue_response(connection, status, response);
+  MHD_destroy_response(response);
+  return queued;
+}
+
+// Called once for the headers, then for each part of the body, and then once more.
+MHD_Result receive(void* shared, MHD_Connection* connection, const char* path, const char* method,
+                   const char* /*version*/, const char* part, size_t* bytes, void** state) try {
+  if (*state == nullptr) {
+    *state = begin(connection, method, path).release();
+    return MHD_YES;
+  }
+  Exchange& exchange = *static_cast<Exchange*>(*state);
+  if (*bytes == 0) return answer(connection, exchange, *static_cast<Server::Shared*>(shared));
+  if (exchange.received <= service::kMaxBodyBytes) exchange.request.body.append(part, *bytes);
+  exchange.received += std::exchange(*bytes, 0);
+  return exchange.received > kMostDropped ? MHD_NO : MHD_YES;
+} catch (const std::exception&) {
+  return MHD_NO;
+}
+
+void finish(void* shared, MHD_Connection* /*connection*/, void** state,
+            MHD_RequestTerminationCode /*why*/) {
+  const std::unique_ptr<Exchange> exchange(static_cast<Exchange*>(std::exchange(*state, nullptr)));
+  if (exchange && exchange->is_whole) --static_cast<Server::Shared*>(shared)->unanswered;
+}
+
+}  // namespace
+
+Server::Server(Listener& listener, service::Service& service)
+    : shared_{service},
+      daemon_(MHD_start_daemon(
+          MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, nullptr,
+          nullptr, receive, &shared_, MHD_OPTION_LISTEN_SOCKET, listener.listen(),
+          MHD_OPTION_NOTIFY_COMPLETED, finish, &shared_, MHD_OPTION_CONNECTION_LIMIT,
+          kMaxConnections, MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END)) {
+  if (daemon_ == nullptr) fail("the server could not start. Close other programs.");
+}
+
+Server::~Server() {
+  shared_.service.drain();
+  const Stopwatch watch;
+  while (shared_.unanswered > 0 && watch.seconds() < kSecondsToDeliver)
+    std::this_thread::sleep_for(10ms);
+  MHD_stop_daemon(daemon_);
+}
+
+}  // namespace linocut::server

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.16)
+project(draw LANGUAGES C)
+
+find_package(linocut 0.1 REQUIRED)
+add_executable(draw draw.c)
+target_link_libraries(draw PRIVATE linocut::linocut)

@@ -1,0 +1,103 @@
+#include "engine/placement.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "checkpoint/loader.h"
+#include "linocut/error.h"
+
+namespace linocut {
+namespace {
+
+// For what no arena holds: kernels' code, per-thread panels and the image on the host.
+constexpr int64_t kSpareBytes = 128 << 20;
+
+int64_t overhead_of(const Backend& backend) { return backend.info().runtime_bytes + kSpareBytes; }
+
+// The matrices of a component's large layers, in their order.
+std::vector<const Tensor*> matrices_of(const BoundComponent& component) {
+  std::vector<const Tensor*> matrices;
+  for (const BoundLayer& bound : component.layers) {
+    if (bound.layer->segments.empty()) matrices.push_back(&bound.layer->weight);
+    for (const Layer& segment : bound.layer->segments) matrices.push_back(&segment.weight);
+  }
+  return matrices;
+}
+
+// They are spread evenly, so that each copy has as much work to hide behind as can be. The first
+// ones are the last to go, because no work comes before them.
+void stream_from(const BoundComponent& component, int64_t room, Placement& placement) {
+  const std::vector<const Tensor*> matrices = matrices_of(component);
+  int64_t total = 0;
+  int64_t slot = placement.slot_bytes;
+  for (const Tensor* matrix : matrices) {
+    total += matrix->storage_bytes();
+    slot = std::max(slot, matrix->storage_bytes());
+  }
+  const int64_t more_for_slots = slots_for(placement.home) * (slot - placement.slot_bytes);
+  if (total <= more_for_slots) return;
+  placement.slot_bytes = slot;
+  placement.device_bytes += more_for_slots;
+
+  const double share = static_cast<double>(placement.device_bytes - room) / total;
+  int64_t& streamed = placement.streamed_bytes[component.name];
+  int64_t seen = 0;
+  for (const Tensor* matrix : std::views::reverse(matrices)) {
+    seen += matrix->storage_bytes();
+    if (streamed > share * seen) continue;
+    streamed += matrix->storage_bytes();
+    placement.streamed.insert(matrix);
+  }
+  placement.device_bytes -= streamed;
+}
+
+}  // namespace
+
+int64_t Placement::total_streamed_bytes() const {
+  int64_t total = 0;
+  for (const auto& [component, bytes] : streamed_bytes) total += bytes;
+  return total;
+}
+
+Placement place(std::span<const BoundComponent> components, int64_t room, Home home) {
+  Placement placement{.home = home};
+  for (const BoundComponent& component : components)
+    placement.device_bytes += resident_bytes(component.all());
+  for (const char* name : {"text_encoder", "transformer"}) {
+    const auto component = std::ranges::find(components, name, &BoundComponent::name);
+    if (component != components.end() && placement.device_bytes > room)
+      stream_from(*component, room, placement);
+  }
+  return placement;
+}
+
+std::string describe(const Placement& placement) {
+  std::vector<std::string> parts;
+  for (auto [component, bytes] : placement.streamed_bytes) {
+    std::string name = component;
+    std::ranges::replace(name, '_', ' ');
+    parts.push_back(fmt::format("{:.3g} GB of the {}", bytes / 1e9, name));
+  }
+  return fmt::format("{} are streamed from {}", fmt::join(parts, " and "),
+                     placement.home == Home::kPinned ? "host memory" : "the model's files");
+}
+
+int64_t room_on(const Backend& backend, std::optional<int64_t> limit, int64_t held) {
+  return std::min(backend.free_bytes() + held - kSpareBytes,
+                  limit.value_or(INT64_MAX) - overhead_of(backend));
+}
+
+void fail_to_fit(const Backend& backend, std::optional<int64_t> limit, int64_t room, int64_t needed,
+                 std::string_view what, std::string_view remedy) {
+  const int64_t overhead = overhead_of(backend);
+  const bool limited = room + overhead == limit;
+  throw TooLarge(fmt::format(
+      "too little memory on {}: {} needs at least {:.3f} GB, and {:.3f} GB are {}, or {}.",
+      backend.info().id, what, ceil_div(needed + overhead, 1'000'000) / 1e3,
+      (room + overhead) / 1e9,
+      limited ? "allowed. Raise --vram-limit" : "free. Close other programs", remedy));
+}
+
+}  // namespace linocut

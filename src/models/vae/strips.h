@@ -1,0 +1,36 @@
+#pragma once
+
+#include "ops/context.h"
+
+// Decodes an image in horizontal strips, which takes less memory. Strips overlap by all that their
+// convolutions see, and group norms use the whole image's statistics, so only rounding differs.
+namespace linocut::vae {
+
+class Strip {
+ public:
+  struct Statistics;
+
+  Strip(Statistics& statistics, Grid whole, int own_first, int own_end, int reach);
+
+  // Overlap included.
+  Grid grid() const { return grid_; }
+  // Its part of a tensor that has a row for each cell of the whole.
+  Tensor of(const Tensor& cells) const;
+  void normalize(Context& context, const op::GroupNorm& norm);
+  // The part of one of its own tensors, of any enlargement, that no other strip answers for.
+  Tensor own_part(const Tensor& pixels) const;
+
+ private:
+  Statistics& statistics_;
+  int first_;
+  Grid grid_;
+  int own_first_, own_rows_;
+  size_t norms_passed_ = 0;
+};
+
+// `decode` takes a strip to FP32 pixels, each of which depends on `reach` rows of the grid above
+// and below it. Each group norm in it costs one more pass over the strips, as far as that norm.
+Buffer decode_in_strips(Context& context, Grid grid, int strips, int reach,
+                        const std::function<Buffer(Strip&)>& decode);
+
+}  // namespace linocut::vae

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "core/json.h"
+#include "linocut/pipeline.h"
+
+// A request as JSON, which is how batches, HTTP and Python all give one.
+namespace linocut {
+
+// Images that differ only in their consecutive seeds.
+struct Series {
+  static constexpr int kMostImages = 100000;
+
+  Request request;
+  std::optional<uint64_t> seed;  // of the first, in place of the request's; random if empty
+  int count = 1;
+
+  Request first() const;
+};
+
+class FieldError : public Error {
+ public:
+  FieldError(std::string field, const std::string& message)
+      : Error(message), field_(std::move(field)) {}
+
+  const std::string& field() const { return field_; }
+
+ private:
+  std::string field_;
+};
+
+// A field that is missing or null keeps its value in `series`. Only the prompt is required.
+Series read_series(const Json& fields, Series series = {});
+// Reads back as the same series.
+Json to_fields(const Series& series);
+
+}  // namespace linocut

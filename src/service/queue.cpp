@@ -1,0 +1,156 @@
+#include "service/queue.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace linocut::service {
+
+using namespace std::chrono_literals;
+
+struct Queue::Job {
+  Series series;
+  Stopwatch watch;
+  int image = 0;  // being drawn
+  bool abandoned = false;
+  bool has_news = true;
+  News news;
+  std::condition_variable told;
+};
+
+Queue::Ticket::Ticket(Queue& queue, const Series& series)
+    : queue_(queue), job_(std::make_shared<Job>()) {
+  job_->series = series;
+  const std::lock_guard lock(queue.mutex_);
+  if (queue.closed_) throw Refusal(503, "stopping", "The server is stopping. Try again later.");
+  if (queue.waiting_.size() + (queue.current_ ? 1 : 0) > queue.capacity_)
+    throw Refusal(429, "rate_limit_exceeded", "The queue is full. Try again in a moment.");
+  queue.waiting_.push_back(job_);
+  queue.changed_.notify_all();
+}
+
+Queue::Ticket::~Ticket() {
+  const std::lock_guard lock(queue_.mutex_);
+  job_->abandoned = true;
+  if (std::erase(queue_.waiting_, job_) > 0)
+    queue_.metrics_.count_job("cancelled", job_->watch.seconds(), 0);
+  queue_.changed_.notify_all();
+}
+
+News Queue::Ticket::wait() {
+  std::unique_lock lock(queue_.mutex_);
+  job_->told.wait_for(lock, 20ms, [&] { return job_->has_news; });
+  job_->has_news = false;
+  std::vector<Picture> pictures = std::exchange(job_->news.pictures, {});
+  News news = job_->news;
+  news.pictures = std::move(pictures);
+  const auto place = std::ranges::find(queue_.waiting_, job_);
+  if (place != queue_.waiting_.end())
+    news.jobs_ahead = place - queue_.waiting_.begin() + (queue_.current_ ? 1 : 0);
+  return news;
+}
+
+Queue::Queue(const PipelineOptions& options, int capacity, Metrics& metrics, Observer& log)
+    : capacity_(capacity), metrics_(metrics), log_(log), pipeline_(options, *this), worker_([this] {
+        work();
+      }) {}
+
+Queue::~Queue() { close(); }
+
+size_t Queue::waiting() const {
+  const std::lock_guard lock(mutex_);
+  return waiting_.size();
+}
+
+bool Queue::is_drawing() const {
+  const std::lock_guard lock(mutex_);
+  return current_ != nullptr;
+}
+
+bool Queue::is_closed() const {
+  const std::lock_guard lock(mutex_);
+  return closed_;
+}
+
+void Queue::close() {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  changed_.notify_all();
+  changed_.wait(lock, [&] { return waiting_.empty() && !current_; });
+}
+
+void Queue::tell(const std::function<void(News&)>& change) {
+  const std::lock_guard lock(mutex_);
+  change(current_->news);
+  current_->has_news = true;
+  current_->told.notify_one();
+}
+
+void Queue::progress(std::string_view stage, int64_t done, int64_t total) {
+  if (!is_drawing()) return log_.progress(stage, done, total);
+  if (stage != "denoise") return;
+  tell([&](News& news) {
+    news.steps_done = current_->image * total + done;
+    news.steps = current_->series.count * total;
+  });
+}
+
+void Queue::notice(std::string_view message) {
+  if (!is_drawing()) return log_.notice(message);
+  tell([&](News& news) {
+    if (std::ranges::count(news.notes, message) == 0) news.notes.emplace_back(message);
+  });
+}
+
+// A stop signal ends the loading, but not a job.
+bool Queue::cancelled() const {
+  const std::lock_guard lock(mutex_);
+  return current_ ? current_->abandoned : log_.cancelled();
+}
+
+void Queue::draw(Job& job) {
+  for (Request request = job.series.first(); job.image < job.series.count;
+       ++job.image, ++request.seed) {
+    Result result = pipeline_.generate(request);
+    metrics_.count_image();
+    tell([&](News& news) { news.pictures.push_back({std::move(result.image), request.seed}); });
+  }
+  metrics_.set_peak_bytes(pipeline_.usage().peak_bytes);
+}
+
+void Queue::work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [&] { return closed_ || !waiting_.empty(); });
+    if (waiting_.empty()) return;
+    current_ = std::move(waiting_.front());
+    waiting_.pop_front();
+    lock.unlock();
+
+    const Stopwatch busy;
+    const char* outcome = "failed";
+    std::optional<Refusal> failure;
+    try {
+      draw(*current_);
+      outcome = "done";
+    } catch (const Cancelled&) {
+      outcome = "cancelled";
+    } catch (const TooLarge& error) {
+      failure.emplace(400, "too_large", error.what(), "size");
+    } catch (const std::exception& error) {
+      log_.notice(fmt::format("a request failed: {}", error.what()));
+      failure.emplace(500, "generation_failed",
+                      "The image could not be drawn. The server's log says why.");
+    }
+
+    lock.lock();
+    metrics_.count_job(outcome, current_->watch.seconds(), busy.seconds());
+    current_->news.failure = failure;
+    current_->news.ended = current_->has_news = true;
+    std::exchange(current_, nullptr)->told.notify_one();
+    changed_.notify_all();
+  }
+}
+
+}  // namespace linocut::service

@@ -1,0 +1,162 @@
+#include "service/service.h"
+
+#include <algorithm>
+
+#include "checkpoint/location.h"
+#include "core/fail.h"
+#include "service/access.h"
+#include "service/openai.h"
+
+namespace linocut::service {
+namespace {
+
+constexpr std::string_view kGenerations = "/v1/images/generations";
+constexpr std::string_view kOneModel = "/v1/models/";
+constexpr const char* kPage =
+#include "page.inc"
+    ;
+constexpr const char* kPagePolicy =
+    "default-src 'none'; img-src blob: data:; style-src 'unsafe-inline'; script-src "
+    "'unsafe-inline'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors "
+    "'none'";
+
+HttpResponse respond(std::string body, const char* type = "application/json") {
+  return {200,
+          {{"Content-Type", type},
+           {"Cache-Control", "no-store"},
+           {"X-Content-Type-Options", "nosniff"}},
+          std::move(body)};
+}
+
+const char* method_for(const std::string& path) { return path == kGenerations ? "POST" : "GET"; }
+
+HttpResponse refuse(const Refusal& refusal, const HttpRequest& request) {
+  HttpResponse response = respond(error_body(refusal));
+  response.status = refusal.status;
+  if (refusal.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
+  if (refusal.status == 405) response.headers["Allow"] = method_for(request.path);
+  if (refusal.status == 429) response.headers["Retry-After"] = "1";
+  // OpenAI's clients would ask twice more for what fails the same way each time.
+  if (refusal.status == 500) response.headers["X-Should-Retry"] = "false";
+  return response;
+}
+
+// Server-sent events. Progress goes in comments, which OpenAI's clients pass over.
+class Events {
+ public:
+  Events(std::shared_ptr<Queue::Ticket> ticket, std::function<bool()> client_left)
+      : ticket_(std::move(ticket)), client_left_(std::move(client_left)) {}
+
+  std::string operator()() {
+    constexpr double kLongestSilence = 5;
+    const Stopwatch silence;
+    std::string events;
+    while (events.empty() && ticket_ && !client_left_()) {
+      const News news = ticket_->wait();
+      const std::string status =
+          news.jobs_ahead > 0 ? fmt::format(": waiting {}\n\n", news.jobs_ahead)
+                              : fmt::format(": step {} of {}\n\n", news.steps_done, news.steps);
+      if (status != status_ || silence.seconds() > kLongestSilence) events = status_ = status;
+      for (const Picture& picture : news.pictures) events += completed_event(picture, news.notes);
+      if (news.failure)
+        events += fmt::format("event: error\ndata: {}\n\n", error_body(*news.failure));
+      if (news.ended) ticket_.reset();
+    }
+    if (events.empty()) ticket_.reset();
+    return events;
+  }
+
+ private:
+  std::shared_ptr<Queue::Ticket> ticket_;
+  std::function<bool()> client_left_;
+  std::string status_;
+};
+
+}  // namespace
+
+Service::Service(Options options, Observer& log)
+    : options_(std::move(options)), queue_(options_.pipeline, options_.max_queue, metrics_, log) {
+  Pipeline& pipeline = queue_.pipeline();
+  const Settings defaults = pipeline.settle(options_.defaults);
+  // What the server draws by default is within its limits.
+  options_.max_pixels = std::max(options_.max_pixels, defaults.width * defaults.height);
+  options_.max_steps = std::max(options_.max_steps, defaults.steps);
+  if (options_.name.empty()) options_.name = pipeline.info().name;
+  model_ = model_entry(options_, pipeline.info(), defaults);
+  for (auto& [name, file] : options_.loras) {
+    const Location location = Location::resolve(file, log);
+    if (location.is_file()) file = fs::absolute(location.fetch());
+    Request request = options_.defaults;
+    request.loras = {{file}};
+    pipeline.load(request);
+  }
+  pipeline.load(options_.defaults);
+  metrics_.set_peak_bytes(pipeline.usage().peak_bytes);
+}
+
+HttpResponse Service::generate(const HttpRequest& request) {
+  const Order order = read_order(request.body, options_, queue_.pipeline());
+  const auto ticket = std::make_shared<Queue::Ticket>(queue_, order.series);
+  if (order.stream) {
+    HttpResponse response = respond("", "text/event-stream");
+    response.more = Events(ticket, request.client_left);
+    return response;
+  }
+  std::vector<std::string> entries;
+  while (!request.client_left()) {
+    const News news = ticket->wait();
+    if (news.failure) throw Refusal(*news.failure);
+    for (const Picture& picture : news.pictures) entries.push_back(image_entry(picture, order));
+    if (news.ended) return respond(images_body(entries, news.notes));
+  }
+  throw Refusal(499, "client_left", "The client closed its connection.");
+}
+
+HttpResponse Service::route(const HttpRequest& request) {
+  const std::string& path = request.path;
+  const auto at = [&](std::string_view known) {
+    if (path != known) return false;
+    if ((request.method == "HEAD" ? "GET" : request.method) == method_for(path)) return true;
+    throw Refusal(405, "wrong_method", fmt::format("This path takes {}.", method_for(path)));
+  };
+  // These two tell nothing and do nothing, so a link or a probe from anywhere may reach them.
+  if (at("/")) {
+    HttpResponse response = respond(kPage, "text/html; charset=utf-8");
+    response.headers["Content-Security-Policy"] = kPagePolicy;
+    return response;
+  }
+  if (at("/health")) {
+    if (queue_.is_closed()) throw Refusal(503, "stopping", "The server is stopping.");
+    return respond(R"({"status":"ok"})");
+  }
+  require_same_site(request);
+  require_key(request, options_.api_key);
+  if (at(kGenerations)) return generate(request);
+  if (at("/v1/models"))
+    return respond(to_text(Json{{"object", "list"}, {"data", Json::array({model_})}}));
+  if (path.starts_with(kOneModel) && at(path)) {
+    require_model(path.substr(kOneModel.size()), options_);
+    return respond(to_text(model_));
+  }
+  if (at("/metrics"))
+    return respond(metrics_.text(queue_.waiting(), queue_.is_drawing()),
+                   "text/plain; version=0.0.4; charset=utf-8");
+  throw Refusal(404, "unknown_url",
+                fmt::format("There is nothing at this path. Images are at {}.", kGenerations));
+}
+
+HttpResponse Service::answer(const HttpRequest& request) {
+  HttpResponse response;
+  try {
+    response = route(request);
+  } catch (const Refusal& refusal) {
+    response = refuse(refusal, request);
+  } catch (const std::exception&) {
+    response = refuse(
+        {500, "server_error", "The server is out of memory or threads. Try again later."}, request);
+  }
+  if (request.path == kGenerations) metrics_.count_response(response.status);
+  return response;
+}
+
+}  // namespace linocut::service

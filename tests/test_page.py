@@ -1,0 +1,104 @@
+"""The server's page, in headless Chromium."""
+
+import base64
+import shutil
+
+import pytest
+from programs import draw
+from selenium import webdriver
+from selenium.webdriver import Keys
+from selenium.webdriver.support.wait import WebDriverWait
+from serving import SLOW, Server
+
+
+class Page:
+    def __init__(self, driver):
+        self.driver = driver
+
+    def find(self, selector):
+        return self.driver.find_element("css selector", selector)
+
+    def fill(self, **values):
+        for name, value in values.items():
+            field = self.find(f"[name={name}]")
+            field.clear()
+            field.send_keys(value)
+
+    def wait_for(self, selector, text):
+        WebDriverWait(self.driver, 60, 0.02).until(lambda _: text in self.find(selector).text, text)
+
+    def newest_png(self):
+        """Through the page's own link, as a browser saves it."""
+        self.find("figure a[download]").click()
+        WebDriverWait(self.driver, 30, 0.02).until(lambda _: list(self.downloads.glob("*.png")))
+        (path,) = self.downloads.glob("*.png")
+        return path.read_bytes()
+
+
+@pytest.fixture
+def page(tmp_path):
+    if not (program := shutil.which("chromedriver")):
+        pytest.skip("chromedriver is not installed")
+    options = webdriver.ChromeOptions()
+    for flag in ("--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"):
+        options.add_argument(flag)
+    options.add_experimental_option("prefs", {"download.default_directory": str(tmp_path / "downloads")})
+    with webdriver.Chrome(options, webdriver.ChromeService(program)) as driver:
+        page = Page(driver)
+        page.downloads = tmp_path / "downloads"
+        yield page
+
+
+def test_drawing_progress_and_the_gallery(page, tmp_path):
+    prompt = 'a red circle <img src=x onerror="document.title=1">'
+    with Server() as server:
+        page.driver.get(server.url)
+        page.wait_for("#model", "demo")
+        page.fill(width=32, height=48, steps=2, seed=5, prompt=prompt + Keys.ENTER)
+        page.wait_for("#status", "Done")
+        assert page.find("figcaption span").text == prompt and page.driver.title == "linocut"
+        assert page.find("figure img").get_property("naturalHeight") == 48
+        assert page.newest_png() == draw("demo", tmp_path / "a.png", "-p", prompt)
+
+        page.fill(width=17)
+        page.find("button").click()
+        page.wait_for("#status.error, #status", "width of 17")
+
+        ahead = server.begin(SLOW)
+        server.wait_for(jobs_running=1)
+        page.fill(width=256, height=256, steps=100, n=4)
+        page.find("button").click()
+        page.wait_for("#status", "1 ahead")
+        ahead.close()
+        page.wait_for("#status", "of 400")
+        assert page.find("progress").is_displayed()
+        page.find("button").click()
+        page.wait_for("#status", "Stopped")
+        assert server.wait_for(jobs_running=0)["jobs_total cancelled"] == 2
+
+        page.fill(width=32, height=32, steps=1, n=2, prompt="two" + Keys.ENTER)
+        page.wait_for("#status", "Done")
+        assert len(page.driver.find_elements("css selector", "figure")) == 3
+
+
+def test_it_asks_for_the_key(page):
+    with Server("--api-key", "secret") as server:
+        page.driver.get(server.url)
+        page.wait_for("#status", "needs its API key")
+        page.fill(key="wrong" + Keys.TAB)
+        page.wait_for("#status", "is wrong")
+        page.fill(key="secret", steps=1, prompt="a blue square" + Keys.ENTER)
+        page.wait_for("#status", "Done")
+
+
+def test_a_page_of_another_site_draws_nothing(page):
+    with Server() as server:
+        page.driver.get("data:text/html;base64," + base64.b64encode(b"<form method=post enctype=text/plain>").decode())
+        page.driver.execute_script(
+            """const form = document.forms[0];
+            form.action = arguments[0] + "/v1/images/generations";
+            form.innerHTML = `<input name='{"prompt":"a' value='"}'>`;
+            form.submit();""",
+            server.url,
+        )
+        assert server.wait_for(**{"responses_total 403": 1})["images_total"] == 0

@@ -1,0 +1,54 @@
+#include <gtest/gtest.h>
+
+#include "linocut/linocut.h"
+#include "linocut/pipeline.h"
+
+namespace {
+
+struct Watcher {
+  int steps = 0;
+  int stop_after = -1;
+  std::string notice;
+};
+
+// On a card if there is one.
+TEST(CInterface, CancelsReportsAndGivesThePipelinesPixels) {
+  Watcher watcher;
+  const linocut_observer observer{
+      [](void* user, const char* stage, int64_t done, int64_t) -> int {
+        auto& own = *static_cast<Watcher*>(user);
+        return std::string(stage) == "denoise" && done > 0 && ++own.steps == own.stop_after;
+      },
+      [](void* user, const char* message) { static_cast<Watcher*>(user)->notice = message; },
+      &watcher};
+  linocut_pipeline* pipeline = nullptr;
+  const linocut_option unknown{"speed", "high"};
+  ASSERT_EQ(linocut_open("demo", &unknown, 1, nullptr, &pipeline), LINOCUT_FAILED);
+  EXPECT_TRUE(std::string(linocut_error()).starts_with("\"speed\" is not an option"));
+  ASSERT_EQ(linocut_open("demo", nullptr, 0, &observer, &pipeline), LINOCUT_OK);
+
+  linocut_image* image = nullptr;
+  linocut_request request{nullptr, "blur", 32, 48, 3, 2, 9, 1};
+  EXPECT_EQ(linocut_generate(pipeline, &request, &image), LINOCUT_FAILED);
+  request.prompt = "a red circle";
+  watcher.stop_after = 1;
+  EXPECT_EQ(linocut_generate(pipeline, &request, &image), LINOCUT_CANCELLED);
+  EXPECT_EQ(image, nullptr);
+  ASSERT_EQ(linocut_generate(pipeline, &request, &image), LINOCUT_OK);
+  linocut_close(pipeline);
+  EXPECT_EQ(watcher.steps, 4);
+  EXPECT_TRUE(watcher.notice.starts_with("32x48 is outside"));
+
+  linocut::Observer silent;
+  const linocut::Image expected =
+      linocut::Pipeline({{"demo"}}, silent)
+          .generate({"a red circle", "blur", 32, 48, 3, 2, 9, linocut::Rng::kCuda})
+          .image;
+  EXPECT_EQ(std::vector(image->rgb, image->rgb + 3 * image->width * image->height),
+            expected.pixels);
+  EXPECT_EQ(image->parameters, expected.parameters);
+  EXPECT_EQ(image->alpha, nullptr);
+  linocut_free_image(image);
+}
+
+}  // namespace
