@@ -1,12 +1,17 @@
 import functools
 import os
 import shutil
+import sys
 
 import pytest
-from programs import ROOT, run
+from programs import BUILD, ROOT, run
 
 # No test may reach the network. Those of the hub undo this for their own mock.
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.pop("LINOCUT_API_KEY", None)
+# Ray's workers need the package too.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")]))
+sys.path.insert(0, str(BUILD / "python"))
 
 
 @pytest.fixture(scope="session")

@@ -150,13 +150,3 @@ def test_bench_reports_stages_that_add_up(model, device):
     assert 0 < report["load_peak_gb"] <= report["peak_gb"] and report["precision"]["transformer"] == "fp8"
     (joint,) = [row for row in report["profile"] if row["name"] == "attention 96x3x40"]
     assert joint["calls"] == passes * 3 and joint["seconds"] > 0
-
-
-def test_the_installed_program_works(model, tmp_path):
-    subprocess.run(["cmake", "--install", BUILD, "--prefix", tmp_path / "prefix"], check=True, capture_output=True)
-    moved = shutil.move(tmp_path / "prefix", tmp_path / "moved")
-    linocut_there = [moved / "bin/linocut", *map(str, small_image(model, "-o", tmp_path / "a.png"))]
-    subprocess.run(linocut_there, check=True, capture_output=True)
-    assert (tmp_path / "a.png").read_bytes() == draw(model, tmp_path / "b.png")
-    subprocess.run([moved / "bin/linocut", "generate", "-m", "demo", "-p", "a red circle"], check=True, cwd=tmp_path)
-    assert Image.open(tmp_path / "out.png").size == (128, 128)

@@ -1,0 +1,82 @@
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._listener import Listener, StepCallback
+from ._settings import ModelOptions, PathLike, Settings, native_options, to_json
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+    from typing_extensions import Unpack
+
+
+def _to_pil(picture: _native.Picture) -> Image:
+    import PIL.Image  # not before, so that the command starts without it
+
+    image = PIL.Image.frombytes("RGB", picture.size, picture.rgb)
+    if alpha := picture.alpha:
+        image.putalpha(PIL.Image.frombytes("L", picture.size, alpha))
+    image.info["parameters"] = picture.parameters
+    return image
+
+
+class Output:
+    def __init__(self, pictures: list[_native.Picture]) -> None:
+        self._pictures = pictures
+
+    @cached_property
+    def images(self) -> list[Image]:
+        return [_to_pil(picture) for picture in self._pictures]
+
+    @property
+    def seeds(self) -> list[int]:
+        return [picture.seed for picture in self._pictures]
+
+    def png(self, index: int = 0) -> bytes:
+        """With the prompt and the settings in it, which Pillow's save() leaves out."""
+        return self._pictures[index].png()
+
+    def save(self, path: PathLike, index: int = 0) -> None:
+        """Writes that PNG, whole or not at all."""
+        if not str(path).lower().endswith(".png"):
+            raise _native.Error(f"{path}: the name must end in .png. For another format, use .images[0].save().")
+        _native.write_file(path, self.png(index))
+
+
+class Pipeline:
+    """A model on a device. Calls from several threads take turns, and other threads run meanwhile."""
+
+    def __init__(self, session: _native.Session) -> None:
+        self._session = session
+        self._turn = threading.RLock()
+        self._drawing = False
+        self.show_progress = True
+
+    @classmethod
+    def from_pretrained(cls, model: PathLike, **options: Unpack[ModelOptions]) -> Pipeline:
+        """`model` is a folder, a transformer's file, a hub id or "demo"."""
+        with Listener() as listener:
+            session = _native.Session(native_options(model, options), listener)
+            session.load(listener)
+        return cls(session)
+
+    def __call__(
+        self, prompt: str | Sequence[str], *, callback: StepCallback | None = None, **settings: Unpack[Settings]
+    ) -> Output:
+        """Each prompt gets the same seed. callback(done, steps) follows each step, and may raise to stop."""
+        requests = [to_json(one, settings) for one in ([prompt] if isinstance(prompt, str) else prompt)]
+        with self._turn, Listener(callback, self.show_progress) as listener:
+            if self._drawing:
+                raise _native.Error("a callback cannot call its own pipeline. Call it afterwards.")
+            pictures = []
+            try:
+                self._drawing = True
+                for request in requests:
+                    pictures += self._session.generate(request, listener)
+            finally:
+                self._drawing = False
+        return Output(pictures)

@@ -1,0 +1,60 @@
+#include "listener.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+namespace linocut::python {
+
+nb::object to_str(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
+}
+
+void Listener::call(nb::handle target, const std::function<void()>& work) {
+  target_ = target;
+  caller_ = std::this_thread::get_id();
+  try {
+    const nb::gil_scoped_release released;
+    work();
+  } catch (...) {
+    if (!raised_) raised_ = std::current_exception();
+  }
+  caller_ = std::thread::id();
+  cancelled_ = false;
+  if (raised_) std::rethrow_exception(std::exchange(raised_, nullptr));
+}
+
+// Nothing may be thrown from here, since libcurl is among the callers.
+void Listener::in_python(const std::function<void()>& action) const {
+  if (cancelled_) return;
+  const nb::gil_scoped_acquire acquired;
+  try {
+    action();
+  } catch (...) {
+    raised_ = std::current_exception();
+    cancelled_ = true;
+  }
+}
+
+void Listener::progress(std::string_view stage, int64_t done, int64_t total) {
+  if (is_caller()) in_python([&] { target_.attr("progress")(to_str(stage), done, total); });
+}
+
+void Listener::notice(std::string_view message) {
+  if (!is_caller()) return fmt::print(stderr, "note: {}\n", message);
+  in_python([&] { target_.attr("notice")(to_str(message)); });
+}
+
+bool Listener::cancelled() const {
+  // Taking the GIL from a busy thread costs 5 ms, so it is not done for each operation.
+  constexpr double kSecondsBetweenLooks = 0.1;
+  if (is_caller() && since_signals_.seconds() > kSecondsBetweenLooks) {
+    in_python([] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    });
+    since_signals_.lap();
+  }
+  return cancelled_;
+}
+
+}  // namespace linocut::python

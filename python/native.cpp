@@ -1,0 +1,180 @@
+// linocut._native, which linocut/_native.pyi describes.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "listener.h"
+#include "requests/batch.h"
+#include "service/service.h"
+
+namespace linocut::python {
+namespace {
+
+using Names = std::map<std::string, std::string>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+nb::bytes to_bytes(const auto& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
+PipelineOptions to_options(const fs::path& model, const Names& named, const Names& sha256) {
+  PipelineOptions options{{.model = model, .sha256 = sha256}};
+  for (const auto& [name, value] : named) set_option(options, name, value);
+  return options;
+}
+
+Series to_series(const std::string& json) {
+  return read_series(parse_json_object(json, "the request", "Check its text and its numbers."));
+}
+
+class Session {
+ public:
+  Session(const PipelineOptions& options, nb::handle target) : options_(options) {
+    listener_.call(target, [&] { pipeline_.emplace(options_, listener_); });
+  }
+
+  void load(nb::handle target) {
+    listener_.call(target, [&] { pipeline_->load(); });
+  }
+
+  std::vector<service::Picture> generate(const std::string& json, nb::handle target) {
+    const Series series = to_series(json);
+    std::vector<service::Picture> pictures;
+    listener_.call(target, [&] {
+      for (Request request = series.first(); std::ssize(pictures) < series.count; ++request.seed)
+        pictures.push_back({pipeline_->generate(request).image, request.seed});
+    });
+    return pictures;
+  }
+
+  std::vector<std::pair<fs::path, std::string>> missing(const fs::path& prompts,
+                                                        const fs::path& folder,
+                                                        const std::string& defaults) const {
+    check_writable(folder / ".linocut");
+    std::vector<std::pair<fs::path, std::string>> images;
+    for (const BatchEntry& entry : read_batch(prompts, to_series(defaults), options_, *pipeline_)) {
+      for (const auto& [file, seed] : entry.missing_from(folder))
+        images.emplace_back(file, to_text(to_fields({entry.series.request, seed})));
+    }
+    return images;
+  }
+
+ private:
+  PipelineOptions options_;
+  Listener listener_;
+  std::optional<Pipeline> pipeline_;
+};
+
+class Served {
+ public:
+  Served(const service::Options& options, nb::handle target) {
+    listener_.call(target, [&] { service_.emplace(options, listener_); });
+  }
+
+  service::Service& service() { return *service_; }
+
+ private:
+  Listener listener_;
+  std::optional<service::Service> service_;
+};
+
+// One request and its response.
+class Exchange {
+ public:
+  Exchange(std::string method, std::string path, std::string peer, Names headers,
+           const nb::bytes& body)
+      : request_{std::move(method),
+                 std::move(path),
+                 std::move(peer),
+                 std::move(headers),
+                 {body.c_str(), body.size()},
+                 [this] { return left_.load(); }} {}
+
+  void answer(Served& served) { response = served.service().answer(request_); }
+  void leave() { left_ = true; }
+
+  service::HttpResponse response;
+
+ private:
+  service::HttpRequest request_;
+  std::atomic<bool> left_ = false;
+};
+
+void bind_errors(nb::module_& module) {
+  PyObject* error_type = PyErr_NewException("linocut.Error", PyExc_RuntimeError, nullptr);
+  module.attr("Error") = nb::handle(error_type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& error) {
+          PyErr_SetObject(static_cast<PyObject*>(type), to_str(error.what()).ptr());
+        }
+      },
+      error_type);
+}
+
+void bind_pipeline(nb::module_& module) {
+  using service::Picture;
+  nb::class_<PipelineOptions>(module, "Options").def(nb::new_(&to_options));
+  nb::class_<Picture>(module, "Picture")
+      .def_ro("seed", &Picture::seed)
+      .def_prop_ro("size",
+                   [](const Picture& own) { return std::pair(own.image.width, own.image.height); })
+      .def_prop_ro("rgb", [](const Picture& own) { return to_bytes(own.image.pixels); })
+      .def_prop_ro("alpha", [](const Picture& own) { return to_bytes(own.image.alpha); })
+      .def_prop_ro("parameters", [](const Picture& own) { return to_str(own.image.parameters); })
+      .def("png", [](const Picture& own) {
+        return to_bytes([&] {
+          const nb::gil_scoped_release released;
+          return encode_png(own.image);
+        }());
+      });
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<const PipelineOptions&, nb::handle>())
+      .def("load", &Session::load)
+      .def("generate", &Session::generate)
+      .def("missing", &Session::missing);
+  module.def("write_file", [](const fs::path& path, const nb::bytes& bytes) {
+    const std::string_view view(bytes.c_str(), bytes.size());
+    const nb::gil_scoped_release released;
+    write_file(path, view);
+  });
+}
+
+void bind_service(nb::module_& module) {
+  using service::Options;
+  module.attr("MAX_BODY_BYTES") = service::kMaxBodyBytes;
+  nb::class_<Options>(module, "ServiceOptions")
+      .def(nb::new_([](const PipelineOptions& pipeline, const std::string& defaults) {
+        return Options{pipeline, to_series(defaults).request};
+      }))
+      .def_rw("name", &Options::name)
+      .def_rw("api_key", &Options::api_key)
+      .def_rw("loras", &Options::loras)
+      .def_rw("max_prompt_bytes", &Options::max_prompt_bytes)
+      .def_rw("max_pixels", &Options::max_pixels)
+      .def_rw("max_steps", &Options::max_steps)
+      .def_rw("max_count", &Options::max_count);
+  nb::class_<Served>(module, "Service").def(nb::init<const Options&, nb::handle>());
+  nb::class_<Exchange>(module, "Exchange")
+      .def(nb::init<std::string, std::string, std::string, Names, const nb::bytes&>())
+      .def("answer", &Exchange::answer, WithoutGil(), nb::keep_alive<1, 2>())
+      .def("leave", &Exchange::leave)
+      .def_prop_ro("status", [](const Exchange& own) { return own.response.status; })
+      .def_prop_ro("headers", [](const Exchange& own) { return own.response.headers; })
+      .def_prop_ro("body", [](const Exchange& own) { return to_bytes(own.response.body); })
+      .def_prop_ro("streams", [](const Exchange& own) { return own.response.more != nullptr; })
+      .def(
+          "more", [](Exchange& own) { return own.response.more(); }, WithoutGil());
+}
+
+}  // namespace
+}  // namespace linocut::python
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  module.attr("version") = LINOCUT_VERSION;
+  linocut::python::bind_errors(module);
+  linocut::python::bind_pipeline(module);
+  linocut::python::bind_service(module);
+}

@@ -1,0 +1,91 @@
+"""linocut.ray, on a local cluster of CPU workers."""
+
+import base64
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import programs
+import psutil
+import pytest
+import ray
+from programs import contents, draw
+from ray import serve
+from serving import QUICK, SLOW, Client, free_port
+
+import linocut.ray
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    ray.init("local", num_cpus=3, num_gpus=0, include_dashboard=False, object_store_memory=200 << 20)
+    yield
+    ray.shutdown()
+
+
+def workers():
+    def has_engine(process):
+        try:
+            return any("liblinocut_cpu" in part.path for part in process.memory_maps())
+        except psutil.Error:
+            return False
+
+    return [process for process in psutil.Process().children(recursive=True) if has_engine(process)]
+
+
+def test_a_batch_outlives_a_killed_worker(tmp_path):
+    lines = [json.dumps({"prompt": f"a red circle {i}", "seed": i}) for i in range(60)]
+    (tmp_path / "prompts.jsonl").write_text("\n".join(lines))
+
+    def batch():
+        return linocut.ray.generate("demo", tmp_path / "prompts.jsonl", tmp_path / "ray", workers=2, device="cpu")
+
+    with ThreadPoolExecutor() as thread:
+        running = thread.submit(batch)
+        while len(list(tmp_path.glob("ray/*.png"))) < 5 or len(workers()) < 2:
+            assert not running.done(), running.result()
+            time.sleep(0.02)
+        workers()[0].kill()
+        assert len(list(tmp_path.glob("ray/*.png"))) < 50
+        written = running.result(300)
+
+    command = ["generate", "-m", "demo", "--device", "cpu", "--prompts", tmp_path / "prompts.jsonl"]
+    programs.linocut(*command, "-o", tmp_path / "alone")
+    assert len(written) == 60 and contents(tmp_path / "ray") == contents(tmp_path / "alone")
+    assert batch() == []
+    written[7].unlink()
+    assert batch() == [written[7]] and contents(tmp_path / "ray") == contents(tmp_path / "alone")
+
+
+def test_what_cannot_run_is_refused_before_it_starts(tmp_path):
+    (tmp_path / "prompts.txt").write_text('a\n{"prompt": "b", "width": 17}')
+    with pytest.raises(linocut.Error, match="line 2"):
+        linocut.ray.generate("demo", tmp_path / "prompts.txt", tmp_path, device="cpu")
+    (tmp_path / "prompts.txt").write_text("a")
+    with pytest.raises(linocut.Error, match="no GPUs"):
+        linocut.ray.generate("demo", tmp_path / "prompts.txt", tmp_path)
+
+
+def test_the_deployment_answers_as_the_server_does(tmp_path):
+    server = Client(free_port())
+    serve.start(http_options={"host": "127.0.0.1", "port": server.port})
+    serve.run(linocut.ray.application("demo", device="cpu", limits={"max_count": 4}))
+    try:
+        client = openai.OpenAI(base_url=server.url + "/v1", api_key="none", max_retries=0)
+        asked = {"prompt": "a red fox", "size": "32x48", "extra_body": {"seed": 5, "steps": 2}}
+        (image,), (event,) = client.images.generate(**asked).data, client.images.generate(**asked, stream=True)
+        assert base64.b64decode(image.b64_json) == base64.b64decode(event.b64_json) == draw("demo", tmp_path / "a.png")
+        assert [model.id for model in client.models.list()] == ["demo"] and b"<textarea" in server.ask(path="/")[1]
+        assert server.ask(QUICK | {"n": 5})[0] == 400 and server.ask(b" " * (2 << 20))[0] == 413
+        assert server.ask(QUICK, Origin="https://other.example")[0] == 403
+
+        for stream in (False, True):
+            leaving = server.begin(SLOW | {"stream": stream})
+            server.wait_for(jobs_running=1)
+            leaving.close()
+            server.wait_for(jobs_running=0)
+    finally:
+        serve.shutdown()
