@@ -33,6 +33,14 @@ for family in qwen-image-2.1 moss-image mage-flow-turbo; do
 done
 run bench --synthetic qwen-image-2.1 --scheme int8 --text-encoder-scheme int8 --attention 8 -W 2048 -H 2048 --runs 1
 
+for limit in 8G 4G; do
+  run bench -m other --vram-limit $limit
+  run bench -m fp8 --vram-limit $limit
+done
+for family in qwen-image-2.1 moss-image; do
+  run bench --synthetic $family --scheme int8 --text-encoder-scheme int8 -W 1024 -H 1024 --vram-limit 12G --runs 1
+done
+
 # The same tensors with and without checksums.
 rm -r other
 run quantize -m dense -o other --scheme none

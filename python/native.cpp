@@ -1,4 +1,5 @@
 // linocut._native, which linocut/_native.pyi describes.
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
@@ -15,7 +16,10 @@ namespace {
 using Names = std::map<std::string, std::string>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-nb::bytes to_bytes(const auto& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+nb::bytes to_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
+using View = nb::ndarray<nb::memview, const uint8_t, nb::ndim<1>>;
+View view_of(const std::vector<uint8_t>& bytes) { return {bytes.data(), {bytes.size()}}; }
 
 PipelineOptions to_options(const fs::path& model, const Names& named, const Names& sha256) {
   PipelineOptions options{{.model = model, .sha256 = sha256}};
@@ -37,13 +41,11 @@ class Session {
     listener_.call(target, [&] { pipeline_->load(); });
   }
 
-  std::vector<service::Picture> generate(const std::string& json, nb::handle target) {
+  std::vector<Picture> generate(const std::string& json, nb::handle target) {
     const Series series = to_series(json);
-    std::vector<service::Picture> pictures;
-    listener_.call(target, [&] {
-      for (Request request = series.first(); std::ssize(pictures) < series.count; ++request.seed)
-        pictures.push_back({pipeline_->generate(request).image, request.seed});
-    });
+    std::vector<Picture> pictures;
+    const auto keep = [&](Picture picture) { pictures.push_back(std::move(picture)); };
+    listener_.call(target, [&] { series.draw(*pipeline_, keep); });
     return pictures;
   }
 
@@ -115,14 +117,15 @@ void bind_errors(nb::module_& module) {
 }
 
 void bind_pipeline(nb::module_& module) {
-  using service::Picture;
   nb::class_<PipelineOptions>(module, "Options").def(nb::new_(&to_options));
   nb::class_<Picture>(module, "Picture")
       .def_ro("seed", &Picture::seed)
+      .def_prop_ro("seconds", [](const Picture& own) { return own.timings.image_s; })
       .def_prop_ro("size",
                    [](const Picture& own) { return std::pair(own.image.width, own.image.height); })
-      .def_prop_ro("rgb", [](const Picture& own) { return to_bytes(own.image.pixels); })
-      .def_prop_ro("alpha", [](const Picture& own) { return to_bytes(own.image.alpha); })
+      .def_prop_ro("rgb", [](const Picture& own) { return view_of(own.image.pixels); })
+      .def_prop_ro("alpha", [](const Picture& own) { return view_of(own.image.alpha); })
+      .def_prop_ro("has_alpha", [](const Picture& own) { return !own.image.alpha.empty(); })
       .def_prop_ro("parameters", [](const Picture& own) { return to_str(own.image.parameters); })
       .def("png", [](const Picture& own) {
         return to_bytes([&] {

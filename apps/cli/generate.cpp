@@ -41,17 +41,17 @@ class Drawings {
  public:
   explicit Drawings(Pipeline& pipeline) : pipeline_(pipeline) {}
 
-  void draw(const Request& request, std::function<fs::path()> name) {
-    Result result = pipeline_.generate(request);
-    images_.push_back(timing_fields(result.timings));
-    images_.back().update({{"seed", request.seed}, {"strips", result.strips}});
-    finish_writing();
-    writing_ =
-        std::async(std::launch::async, [name = std::move(name), image = std::move(result.image)] {
-          fs::path path = name();
-          write_png(image, path);
-          return path;
-        });
+  void draw(const Series& series, const std::function<fs::path()>& next_name) {
+    series.draw(pipeline_, [&](Picture picture) {
+      images_.push_back(timing_fields(picture.timings));
+      images_.back().update({{"seed", picture.seed}, {"strips", picture.strips}});
+      finish_writing();
+      writing_ = std::async(std::launch::async, [next_name, image = std::move(picture.image)] {
+        fs::path path = next_name();
+        write_png(image, path);
+        return path;
+      });
+    });
   }
 
   Report report(const Settings& settings, const Stopwatch& watch, Terminal& terminal) {
@@ -95,11 +95,8 @@ Report run_batch(const Arguments& arguments, Terminal& terminal) {
     skipped += entry.series.count - missing.size();
     if (!missing.empty())
       terminal.print(fmt::format("prompt {} of {}", entry.number, entries.size()));
-    Request request = entry.series.request;
-    for (const auto& [path, seed] : missing) {
-      request.seed = seed;
-      drawings.draw(request, [path = path] { return path; });
-    }
+    for (const auto& [path, seed] : missing)
+      drawings.draw({entry.series.request, seed}, [path = path] { return path; });
   }
   if (skipped > 0)
     terminal.notice(fmt::format("{} images were in {} already.", skipped, folder.string()));
@@ -115,12 +112,12 @@ Report run_generate(const Arguments& arguments, Terminal& terminal) {
   const Stopwatch watch;
   OutputNames names(arguments.output, arguments.count);
   Pipeline pipeline(arguments.pipeline, terminal);
-  Request request = Series{arguments.request, arguments.seed}.first();
-  const Settings settings = pipeline.settle(request);
-  terminal.print(fmt::format("{}, seed {}", describe(pipeline.info(), settings), request.seed));
+  Series series{arguments.request, arguments.seed, arguments.count};
+  series.seed = series.first_seed();
+  const Settings settings = pipeline.settle(series.request);
+  terminal.print(fmt::format("{}, seed {}", describe(pipeline.info(), settings), *series.seed));
   Drawings drawings(pipeline);
-  for (int i = 0; i < arguments.count; ++i, ++request.seed)
-    drawings.draw(request, [&names] { return names.next(); });
+  drawings.draw(series, [&names] { return names.next(); });
   return drawings.report(settings, watch, terminal);
 }
 

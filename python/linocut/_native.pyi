@@ -16,9 +16,11 @@ class Options:
 
 class Picture:
     seed: int
+    seconds: float
     size: tuple[int, int]
-    rgb: bytes
-    alpha: bytes
+    rgb: memoryview
+    alpha: memoryview
+    has_alpha: bool
     parameters: str
     def png(self) -> bytes: ...
 

@@ -18,8 +18,8 @@ def _to_pil(picture: _native.Picture) -> Image:
     import PIL.Image  # not before, so that the command starts without it
 
     image = PIL.Image.frombytes("RGB", picture.size, picture.rgb)
-    if alpha := picture.alpha:
-        image.putalpha(PIL.Image.frombytes("L", picture.size, alpha))
+    if picture.has_alpha:
+        image.putalpha(PIL.Image.frombytes("L", picture.size, picture.alpha))
     image.info["parameters"] = picture.parameters
     return image
 
@@ -35,6 +35,11 @@ class Output:
     @property
     def seeds(self) -> list[int]:
         return [picture.seed for picture in self._pictures]
+
+    @property
+    def seconds(self) -> list[float]:
+        """What `linocut bench` calls image_s."""
+        return [picture.seconds for picture in self._pictures]
 
     def png(self, index: int = 0) -> bytes:
         """With the prompt and the settings in it, which Pillow's save() leaves out."""

@@ -47,7 +47,7 @@ std::string fingerprint_of(Series series, const Settings& settings, const Json& 
 }  // namespace
 
 std::vector<BatchEntry::Missing> BatchEntry::missing_from(const fs::path& folder) const {
-  const uint64_t seed = series.first().seed;
+  const uint64_t seed = series.first_seed();
   std::vector<Missing> missing;
   for (int i = 0; i < series.count; ++i) {
     const fs::path file = folder / fmt::format("{:05}-{}-{}.png", number, i + 1, fingerprint);

@@ -112,10 +112,12 @@ void read_field(const Field& field, Series& series) {
 
 }  // namespace
 
-Request Series::first() const {
-  Request chosen = request;
-  chosen.seed = seed ? *seed : std::random_device()();
-  return chosen;
+uint64_t Series::first_seed() const { return seed ? *seed : std::random_device()(); }
+
+void Series::draw(Pipeline& pipeline, const std::function<void(Picture)>& take) const {
+  Request next = request;
+  next.seed = first_seed();
+  for (int i = 0; i < count; ++i, ++next.seed) take({pipeline.generate(next), next.seed});
 }
 
 Series read_series(const Json& fields, Series series) {

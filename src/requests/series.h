@@ -1,10 +1,16 @@
 #pragma once
 
+#include <functional>
+
 #include "core/json.h"
 #include "linocut/pipeline.h"
 
 // A request as JSON, which is how batches, HTTP and Python all give one.
 namespace linocut {
+
+struct Picture : Result {
+  uint64_t seed = 0;
+};
 
 // Images that differ only in their consecutive seeds.
 struct Series {
@@ -14,7 +20,9 @@ struct Series {
   std::optional<uint64_t> seed;  // of the first, in place of the request's; random if empty
   int count = 1;
 
-  Request first() const;
+  uint64_t first_seed() const;
+  // Hands over each image as it is finished.
+  void draw(Pipeline& pipeline, const std::function<void(Picture)>& take) const;
 };
 
 class FieldError : public Error {

@@ -106,7 +106,7 @@ Order read_order(std::string_view body, const Options& options, const Pipeline& 
 }
 
 std::string image_entry(const Picture& picture, const Order& order) {
-  const Json fields{{"seed", picture.seed}};
+  const Json fields{{"seed", picture.seed}, {"seconds", picture.timings.image_s}};
   return order.as_url ? with_picture(fields, "url", "data:image/png;base64,", picture.image)
                       : with_picture(fields, "b64_json", "", picture.image);
 }
@@ -124,6 +124,7 @@ std::string completed_event(const Picture& picture, const std::vector<std::strin
                     {"output_format", "png"},
                     {"size", fmt::format("{}x{}", picture.image.width, picture.image.height)},
                     {"seed", picture.seed},
+                    {"seconds", picture.timings.image_s},
                     {"notes", notes}};
   return fmt::format("event: {}\ndata: {}\n\n", kType,
                      with_picture(fields, "b64_json", "", picture.image));

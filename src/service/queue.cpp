@@ -110,12 +110,11 @@ bool Queue::cancelled() const {
 }
 
 void Queue::draw(Job& job) {
-  for (Request request = job.series.first(); job.image < job.series.count;
-       ++job.image, ++request.seed) {
-    Result result = pipeline_.generate(request);
+  job.series.draw(pipeline_, [&](Picture picture) {
+    ++job.image;
     metrics_.count_image();
-    tell([&](News& news) { news.pictures.push_back({std::move(result.image), request.seed}); });
-  }
+    tell([&](News& news) { news.pictures.push_back(std::move(picture)); });
+  });
   metrics_.set_peak_bytes(pipeline_.usage().peak_bytes);
 }
 

@@ -12,11 +12,6 @@
 
 namespace linocut::service {
 
-struct Picture {
-  Image image;
-  uint64_t seed = 0;
-};
-
 // What has become of a job.
 struct News {
   int jobs_ahead = 0;
