@@ -1,7 +1,7 @@
 # Without libFuzzer the targets are only compiled, so that the tests' build keeps them current.
-foreach(name harness gguf pickle receipt safetensors tokenizer)
+foreach(name harness gguf pickle receipt request safetensors tokenizer)
   add_library(linocut_fuzz_${name}_code OBJECT ${name}.cpp)
-  target_link_libraries(linocut_fuzz_${name}_code PUBLIC linocut_checkpoint linocut_tokenizer)
+  target_link_libraries(linocut_fuzz_${name}_code PUBLIC linocut_service)
   if(LINOCUT_FUZZ AND NOT name STREQUAL harness)
     add_executable(linocut_fuzz_${name})
     target_link_libraries(linocut_fuzz_${name}

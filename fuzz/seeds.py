@@ -114,12 +114,20 @@ def receipt() -> Iterator[bytes]:
         yield parts(variant | count, complete, {"revision": "1" * 40, "complete": True})
 
 
+def request() -> Iterator[bytes]:
+    loras = ["a", {"name": "b", "weight": 0.5}]
+    yield parts({"prompt": "a", "size": "16x32", "steps": 2, "cfg": 1.5, "seed": 1, "loras": loras}, b"[::1]:80")
+    fields = {"prompt": "a", "width": 8.0, "n": 2, "rng": "cuda", "guidance_scale": 0, "uncond_skip_layers": [1]}
+    yield parts(fields, b"localhost", b"http://localhost", b"Bearer key")
+
+
 def main(folder: Path) -> None:
-    for seeds in (gguf, pickle, receipt, safetensors, tokenizer):
+    for seeds in (gguf, pickle, receipt, request, safetensors, tokenizer):
         (corpus := folder / seeds.__name__).mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(seeds()):
             (corpus / f"seed-{index}").write_bytes(seed)
-    sources = [path for layer in ("checkpoint", "tokenizer") for path in (ROOT / "src" / layer).rglob("*.cpp")]
+    layers = ("checkpoint", "requests", "tokenizer")
+    sources = [path for layer in layers for path in (ROOT / "src" / layer).rglob("*.cpp")]
     words = {word for path in sources for word in re.findall(r'"[\w.:]{2,60}"', path.read_text(), re.ASCII)}
     (folder / "words.dict").write_text("\n".join(sorted(words)) + "\n")
 
