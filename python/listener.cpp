@@ -1,10 +1,49 @@
 #include "listener.h"
 
 #include <fmt/format.h>
+#include <pthread.h>
 
 #include <utility>
 
 namespace linocut::python {
+namespace {
+
+std::atomic<int> running_calls = 0;
+std::atomic<std::thread::id> exiting_thread;
+// A forked child has none of its parent's threads to wait for.
+const int forgets_on_fork = pthread_atfork(nullptr, nullptr, [] { running_calls = 0; });
+
+void leave_if_ended() {
+  if (!calls_have_ended()) return;
+  PyErr_SetNone(PyExc_SystemExit);
+  throw nb::python_error();
+}
+
+}  // namespace
+
+bool calls_have_ended() {
+  return exiting_thread != std::thread::id() && exiting_thread != std::this_thread::get_id();
+}
+
+void end_calls() {
+  exiting_thread = std::this_thread::get_id();
+  const nb::gil_scoped_release released;
+  while (running_calls > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+void without_gil(const std::function<void()>& work) {
+  leave_if_ended();
+  ++running_calls;
+  try {
+    const nb::gil_scoped_release released;
+    work();
+  } catch (...) {
+    --running_calls;
+    leave_if_ended();
+    throw;
+  }
+  --running_calls;
+}
 
 nb::object to_str(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
@@ -14,8 +53,7 @@ void Listener::call(nb::handle target, const std::function<void()>& work) {
   target_ = target;
   caller_ = std::this_thread::get_id();
   try {
-    const nb::gil_scoped_release released;
-    work();
+    without_gil(work);
   } catch (...) {
     if (!raised_) raised_ = std::current_exception();
   }
@@ -48,6 +86,7 @@ void Listener::notice(std::string_view message) {
 bool Listener::cancelled() const {
   // Taking the GIL from a busy thread costs 5 ms, so it is not done for each operation.
   constexpr double kSecondsBetweenLooks = 0.1;
+  if (is_caller() && calls_have_ended()) cancelled_ = true;
   if (is_caller() && since_signals_.seconds() > kSecondsBetweenLooks) {
     in_python([] {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();

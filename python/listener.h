@@ -16,6 +16,12 @@ namespace nb = nanobind;
 // A path in a message need not be UTF-8.
 nb::object to_str(std::string_view text);
 
+// Once Python has begun to exit, a thread that asks for the GIL is unwound, which C++ cannot
+// survive. So end_calls() first stops all such work, whose threads then get SystemExit.
+void without_gil(const std::function<void()>& work);
+void end_calls();
+bool calls_have_ended();
+
 // Passes progress and notices to Python, and turns what Python raises, Ctrl-C included, into a
 // cancellation. Outside a call it holds no Python object, and notices go to standard error.
 class Listener final : public Observer {

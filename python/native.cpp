@@ -14,7 +14,6 @@ namespace linocut::python {
 namespace {
 
 using Names = std::map<std::string, std::string>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 nb::bytes to_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
@@ -90,14 +89,33 @@ class Exchange {
                  std::move(peer),
                  std::move(headers),
                  {body.c_str(), body.size()},
-                 [this] { return left_.load(); }} {}
+                 [this] { return left_ || calls_have_ended(); }} {}
 
-  void answer(Served& served) { response = served.service().answer(request_); }
-  void leave() { left_ = true; }
+  void answer(Served& served) {
+    in_turn([&] { response = served.service().answer(request_); });
+  }
+  std::string more() {
+    std::string part;
+    in_turn([&] { part = response.more ? response.more() : ""; });
+    return part;
+  }
+  // Ends the job now, and not when Python collects this.
+  void leave() {
+    left_ = true;
+    in_turn([&] { response.more = nullptr; });
+  }
 
   service::HttpResponse response;
 
  private:
+  void in_turn(const std::function<void()>& work) {
+    without_gil([&] {
+      const std::lock_guard lock(mutex_);
+      work();
+    });
+  }
+
+  std::mutex mutex_;
   service::HttpRequest request_;
   std::atomic<bool> left_ = false;
 };
@@ -128,10 +146,9 @@ void bind_pipeline(nb::module_& module) {
       .def_prop_ro("has_alpha", [](const Picture& own) { return !own.image.alpha.empty(); })
       .def_prop_ro("parameters", [](const Picture& own) { return to_str(own.image.parameters); })
       .def("png", [](const Picture& own) {
-        return to_bytes([&] {
-          const nb::gil_scoped_release released;
-          return encode_png(own.image);
-        }());
+        std::string png;
+        without_gil([&] { png = encode_png(own.image); });
+        return to_bytes(png);
       });
   nb::class_<Session>(module, "Session")
       .def(nb::init<const PipelineOptions&, nb::handle>())
@@ -140,8 +157,7 @@ void bind_pipeline(nb::module_& module) {
       .def("missing", &Session::missing);
   module.def("write_file", [](const fs::path& path, const nb::bytes& bytes) {
     const std::string_view view(bytes.c_str(), bytes.size());
-    const nb::gil_scoped_release released;
-    write_file(path, view);
+    without_gil([&] { write_file(path, view); });
   });
 }
 
@@ -155,6 +171,7 @@ void bind_service(nb::module_& module) {
       .def_rw("name", &Options::name)
       .def_rw("api_key", &Options::api_key)
       .def_rw("loras", &Options::loras)
+      .def_rw("max_queue", &Options::max_queue)
       .def_rw("max_prompt_bytes", &Options::max_prompt_bytes)
       .def_rw("max_pixels", &Options::max_pixels)
       .def_rw("max_steps", &Options::max_steps)
@@ -162,14 +179,13 @@ void bind_service(nb::module_& module) {
   nb::class_<Served>(module, "Service").def(nb::init<const Options&, nb::handle>());
   nb::class_<Exchange>(module, "Exchange")
       .def(nb::init<std::string, std::string, std::string, Names, const nb::bytes&>())
-      .def("answer", &Exchange::answer, WithoutGil(), nb::keep_alive<1, 2>())
+      .def("answer", &Exchange::answer, nb::keep_alive<1, 2>())
       .def("leave", &Exchange::leave)
       .def_prop_ro("status", [](const Exchange& own) { return own.response.status; })
       .def_prop_ro("headers", [](const Exchange& own) { return own.response.headers; })
       .def_prop_ro("body", [](const Exchange& own) { return to_bytes(own.response.body); })
       .def_prop_ro("streams", [](const Exchange& own) { return own.response.more != nullptr; })
-      .def(
-          "more", [](Exchange& own) { return own.response.more(); }, WithoutGil());
+      .def("more", &Exchange::more);
 }
 
 }  // namespace
@@ -177,6 +193,9 @@ void bind_service(nb::module_& module) {
 
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = LINOCUT_VERSION;
+  // What a daemon thread still holds at exit is no leak.
+  nanobind::set_leak_warnings(false);
+  module.def("end_calls", linocut::python::end_calls);
   linocut::python::bind_errors(module);
   linocut::python::bind_pipeline(module);
   linocut::python::bind_service(module);

@@ -8,6 +8,8 @@ from programs import BUILD, ROOT, run
 
 # No test may reach the network. Those of the hub undo this for their own mock.
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # which keeps a cluster on loopback
 os.environ.pop("LINOCUT_API_KEY", None)
 # Ray's workers need the package too.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")]))
@@ -48,6 +50,13 @@ def base(tmp_path_factory):
     import foreign_references
 
     return foreign_references.Base(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture(scope="session")
+def file_of(base, tmp_path_factory):
+    from dialect_cases import ENCODERS, TRANSFORMERS
+
+    return functools.cache(lambda case: (TRANSFORMERS | ENCODERS)[case](base, tmp_path_factory.mktemp(case) / "file"))
 
 
 @pytest.fixture

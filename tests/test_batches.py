@@ -32,7 +32,7 @@ def test_each_line_is_what_generate_draws(tmp_path):
 def test_files_as_people_save_them(as_json, tmp_path):
     lines = [json.dumps({"prompt": prompt}) for prompt in PROMPTS] if as_json else PROMPTS
     linocut(*batch(tmp_path, "\n".join(PROMPTS) + "\n", "--seed", 1))
-    for text in ("\ufeff" + "\r\n".join(lines), "\n \n" + " \t\n\n".join(lines) + "\n\n", "\r".join(lines)):
+    for text in ("\ufeff" + "\r\n".join(lines), "\n \n" + " \t\n\n".join(lines) + "\n\n", "\r\ufeff".join(lines)):
         report = linocut(*batch(tmp_path, text, "--seed", 1))
         assert (report["files"], report["skipped"]) == ([], 3)
 
@@ -68,6 +68,14 @@ def test_a_change_draws_anew_and_replaces_nothing(tmp_path):
     assert first.items() <= contents(tmp_path / "out").items()
 
 
+def test_a_model_that_was_written_again_draws_anew(tmp_path):
+    command = batch(tmp_path, "a")
+    command[command.index("demo")] = tmp_path / "model"
+    for scheme in ("fp8", "int8"):
+        linocut("quantize", "-m", "demo", "-o", tmp_path / "model", "--scheme", scheme, "--force")
+        assert [len(linocut(*command)["files"]) for _ in range(2)] == [1, 0]
+
+
 @pytest.mark.parametrize(
     "line, words",
     [
@@ -76,19 +84,26 @@ def test_a_change_draws_anew_and_replaces_nothing(tmp_path):
         ('{"prompt": "a", "seed": -1}', ["line 3", "seed must be"]),
         ('{"prompt": "a", "cfg": 2, "guidance_scale": 1}', ["line 3", "Give one"]),
         ('{"prompt": "a", "loras": ["missing.safetensors"]}', ["line 3", "missing.safetensors"]),
+        (json.dumps({"prompt": "a", "loras": [__file__]}), ["line 3", "test_batches.py"]),
+        ('{"prompt": "a", "width": 4096, "height": 4096}', ["line 3", "too little memory"]),
+        ("a\0", ["UTF-8"]),
         ('{"seed": 1}', ["line 3", "prompt is missing"]),
         ('{"prompt": "a"', ["line 3", "not valid JSON"]),
         ("caf\xe9", ["UTF-8"]),
     ],
 )
 def test_a_bad_line_is_found_before_any_is_drawn(line, words, tmp_path):
-    assert_refused(batch(tmp_path, f"good\r\n\r\n{line}".encode("latin-1")), "prompts.txt", *words)
+    assert_refused(
+        batch(tmp_path, f"good\r\n\r\n{line}".encode("latin-1"), "--vram-limit", "0.3G"), "prompts.txt", *words
+    )
     assert not (tmp_path / "out").exists()
 
 
 def test_usage(tmp_path):
     assert_refused(batch(tmp_path, " \n"), "has no prompts")
     assert_refused(batch(tmp_path, '"a"', name="a.jsonl"), "line 1", "JSON object")
+    assert_refused(batch(tmp_path, '[\n{"prompt": "a"}\n]', name="a.json"), "line 1", "on each line")
+    assert_refused(batch(tmp_path, "prompt,seed\na,1", name="a.csv"), "JSON Lines")
     assert run("linocut", *batch(tmp_path, "a", "-p", "b")).returncode == 2
     assert run("linocut", "generate", "-m", "demo").returncode == 2
     assert "name a folder" in run("linocut", "generate", "-m", "demo", "--prompts", "a", "-o", "a.png").stderr

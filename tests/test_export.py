@@ -99,6 +99,11 @@ def test_a_scheme_without_an_equivalent_is_refused(base, scheme, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_the_default_scheme_is_int8(base, tmp_path):
+    report = linocut("quantize", "-m", base.folder, "--format", "comfy", "-o", tmp_path / "a.safetensors")
+    assert report["components"]["transformer"]["precision"].startswith("int8")
+
+
 def test_a_file_is_replaced_only_by_force(base, tmp_path):
     path = tmp_path / "a.safetensors"
     path.write_bytes(b"mine")

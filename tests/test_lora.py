@@ -39,7 +39,7 @@ from foreign_references import (
 from programs import assert_refused, linocut, small_image
 from random_models import PROMPT
 from safetensors.torch import load_file, save_file
-from stages import MOST_ERROR, error, linocut_stages, make_inputs
+from stages import MOST_DB_LOST, MOST_ERROR, error, linocut_stages, make_inputs, psnr
 from test_schemes import QUICK, first_of
 
 QUERY = "layers.0.attention.to_q"
@@ -277,6 +277,17 @@ def test_picture(base, adapter, device, tmp_path):
         adapter.apply(pipeline.transformer, 0.6)
         encoder.apply(pipeline.text_encoder, 0.6)
     assert_picture_matches(references, base.folder, tmp_path / "a.png", "--lora", f"{path}:0.6", device=device)
+
+
+def test_8_bit_attention_costs_no_more_with_an_adapter(base, adapter, device, tmp_path):
+    def picture(bits, *options):
+        return list(pixels(base.folder, tmp_path, "--attention", bits, *options, device=device))
+
+    lora = ["--lora", adapter.save(tmp_path / "a.safetensors")]
+    plain, adapted = picture(16), picture(16, *lora)
+    usual = psnr(picture(8), plain)
+    assert psnr(adapted, plain) + 10 < usual < 100
+    assert psnr(picture(8, *lora), adapted) > usual - MOST_DB_LOST
 
 
 @pytest.mark.parametrize("scheme", ["none", "fp8", "int8"])

@@ -91,7 +91,7 @@ def test_streaming_changes_no_pixel(base, kind, device, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:divide by zero")
-@pytest.mark.parametrize("name", ["demo", "wide", "qwen-image-odd", "mage-flow-odd", "moss-image-odd", "fp32"])
+@pytest.mark.parametrize("name", ["demo", "wide", "qwen-image-odd", "mage-flow-odd", "moss-image-wide", "fp32"])
 def test_strips_leave_no_seam(folder_of, family_model, name, device, tmp_path):
     options = ["--vae-dtype", "fp32"] if name == "fp32" else []
     model = name if name == "demo" else family_model(name) if "-" in name else folder_of("wide" if options else name)

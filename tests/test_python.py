@@ -73,6 +73,9 @@ def test_loras(base, tmp_path):
     pipeline = linocut.Pipeline.from_pretrained(base.folder, device="cpu")
     expected = draw(base.folder, tmp_path / "a.png", "--lora", file, "--lora", f"{file}:0.25")
     assert pipeline("a red fox", **SMALL, cfg=1, loras=[file, (file, 0.25)]).png() == expected
+    Adapter(base.pipeline.transformer, large_layers(base), seed=1).save(file)
+    retrained = draw(base.folder, tmp_path / "a.png", "--lora", file, "--lora", f"{file}:0.25")
+    assert pipeline("a red fox", **SMALL, cfg=1, loras=[file, (file, 0.25)]).png() == retrained != expected
 
 
 def test_a_limit_too_small_for_the_usual_size_still_draws_smaller(folder_of, tmp_path):
@@ -93,6 +96,9 @@ def test_errors_and_notices(demo, tmp_path):
         linocut.Pipeline.from_pretrained("demo", torch_dtype=torch.bfloat16)
     with pytest.raises(TypeError, match="'generator'.*seed"):
         demo("a", generator=torch.Generator())
+    for prompts in ({"prompt": "a"}, ["a", None]):
+        with pytest.raises(TypeError, match="prompt must be"):
+            demo(prompts)
     for bad, words in [({"width": 17}, "width of 17"), ({"guidance_scale": -1}, "Choose 0"), ({"seed": "1"}, "seed")]:
         with pytest.raises(linocut.Error, match=words):
             demo("a", **bad)
@@ -133,6 +139,22 @@ def test_another_thread_runs_meanwhile_and_ctrl_c_stops(demo):
         demo("a", **SLOW, callback=lambda *_: (steps.append(0), started.set()))
     assert max(steps) > 3
     assert demo("a", **SMALL).png() == before
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "threading.Thread(target=lambda: pipe('a', num_inference_steps=1000), daemon=True).start(); time.sleep(0.2)",
+        "if not os.fork():\n try: pipe('a')\n except linocut.Error: os._exit(0)\n os._exit(1)\nsys.exit(os.wait()[1])",
+    ],
+    ids=["a daemon thread is drawing", "a fork is refused"],
+)
+def test_a_script_ends_quietly(ending):
+    script = "import linocut, os, sys, threading, time\npipe = linocut.Pipeline.from_pretrained('demo', device='cpu')\n"
+    command = [sys.executable, "-W", "ignore", "-c", script + "pipe('a')\n" + ending]
+    for _ in range(4):
+        result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_threads_take_turns(demo):

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,14 +13,19 @@ import ray
 from programs import contents, draw
 from ray import serve
 from serving import QUICK, SLOW, Client, free_port
+from test_lora import Adapter, large_layers
 
 import linocut.ray
 
 
 @pytest.fixture(scope="module", autouse=True)
-def cluster():
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    ray.init("local", num_cpus=3, num_gpus=0, include_dashboard=False, object_store_memory=200 << 20)
+def cluster(tmp_path_factory):
+    # Without this file Ray asks the clouds' metadata addresses where it runs, even with statistics off.
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        ray.init("local", num_cpus=3, num_gpus=0, include_dashboard=False, object_store_memory=200 << 20)
     yield
     ray.shutdown()
 
@@ -60,6 +64,18 @@ def test_a_batch_outlives_a_killed_worker(tmp_path):
     assert batch() == [written[7]] and contents(tmp_path / "ray") == contents(tmp_path / "alone")
 
 
+def test_a_lora_is_the_callers_and_one_failure_loses_no_other_image(base, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Adapter(base.pipeline.transformer, large_layers(base)).save(tmp_path / "a.safetensors")
+    lines = [{"prompt": "b", "loras": ["prompts.jsonl"]}, QUICK | {"cfg": 1, "loras": ["a.safetensors"]}]
+    (tmp_path / "prompts.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    with pytest.raises(linocut.Error, match="1 of 2 images.*00001"):
+        linocut.ray.generate(base.folder, "prompts.jsonl", "out", device="cpu")
+    assert list(contents(tmp_path / "out").values()) == [
+        draw(base.folder, tmp_path / "a.png", "--lora", "a.safetensors")
+    ]
+
+
 def test_what_cannot_run_is_refused_before_it_starts(tmp_path):
     (tmp_path / "prompts.txt").write_text('a\n{"prompt": "b", "width": 17}')
     with pytest.raises(linocut.Error, match="line 2"):
@@ -67,12 +83,14 @@ def test_what_cannot_run_is_refused_before_it_starts(tmp_path):
     (tmp_path / "prompts.txt").write_text("a")
     with pytest.raises(linocut.Error, match="no GPUs"):
         linocut.ray.generate("demo", tmp_path / "prompts.txt", tmp_path)
+    with pytest.raises(TypeError, match="seed"):
+        linocut.ray.application("demo", defaults={"seed": 1})
 
 
 def test_the_deployment_answers_as_the_server_does(tmp_path):
     server = Client(free_port())
     serve.start(http_options={"host": "127.0.0.1", "port": server.port})
-    serve.run(linocut.ray.application("demo", device="cpu", limits={"max_count": 4}))
+    serve.run(linocut.ray.application("demo", device="cpu", limits={"max_queue": 3}))
     try:
         client = openai.OpenAI(base_url=server.url + "/v1", api_key="none", max_retries=0)
         asked = {"prompt": "a red fox", "size": "32x48", "extra_body": {"seed": 5, "steps": 2}}
@@ -83,9 +101,11 @@ def test_the_deployment_answers_as_the_server_does(tmp_path):
         assert server.ask(QUICK, Origin="https://other.example")[0] == 403
 
         for stream in (False, True):
-            leaving = server.begin(SLOW | {"stream": stream})
-            server.wait_for(jobs_running=1)
-            leaving.close()
-            server.wait_for(jobs_running=0)
+            leaving = [server.begin(SLOW | {"stream": stream}) for _ in range(4)]
+            server.wait_for(jobs_running=1, jobs_waiting=3)
+            assert (server.ask(path="/health")[0], server.ask(QUICK)[0]) == (200, 429)
+            for connection in leaving:
+                connection.close()
+            server.wait_for(jobs_running=0, jobs_waiting=0)
     finally:
         serve.shutdown()

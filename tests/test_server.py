@@ -137,6 +137,7 @@ def test_its_own_site_is_not(server):
 
 def test_the_api_key():
     assert_refused(["serve", "-m", "demo", "--host", "0.0.0.0", "--port", 0], "API key", env={})
+    assert_refused(["serve", "-m", "demo", "--port", 0], "API key", env={"LINOCUT_API_KEY": "secret\r"})
     with Server(LINOCUT_API_KEY="secret") as server:
         assert client_of(server, "secret").images.generate(prompt="a", extra_body={"steps": 1}).data
         for key in ("secre", "secrets", "Secret"):

@@ -85,22 +85,27 @@ Report run_batch(const Arguments& arguments, Terminal& terminal) {
   const fs::path folder = arguments.output.empty() ? "out" : arguments.output;
   check_writable(folder / ".linocut");
   Pipeline pipeline(arguments.pipeline, terminal);
-  const std::vector<BatchEntry> entries =
+  std::vector<BatchEntry> entries =
       read_batch(arguments.prompts, {arguments.request, arguments.seed, arguments.count},
                  arguments.pipeline, pipeline);
-  Drawings drawings(pipeline);
+  const Settings first = pipeline.settle(entries[0].series.request);
+  const size_t total = entries.size();
   int64_t skipped = 0;
+  std::erase_if(entries, [&](const BatchEntry& entry) {
+    const size_t missing = entry.missing_from(folder).size();
+    skipped += entry.series.count - missing;
+    return missing == 0;
+  });
+  load_for(entries, pipeline);
+  Drawings drawings(pipeline);
   for (const BatchEntry& entry : entries) {
-    const auto missing = entry.missing_from(folder);
-    skipped += entry.series.count - missing.size();
-    if (!missing.empty())
-      terminal.print(fmt::format("prompt {} of {}", entry.number, entries.size()));
-    for (const auto& [path, seed] : missing)
+    terminal.print(fmt::format("prompt {} of {}", entry.number, total));
+    for (const auto& [path, seed] : entry.missing_from(folder))
       drawings.draw({entry.series.request, seed}, [path = path] { return path; });
   }
   if (skipped > 0)
     terminal.notice(fmt::format("{} images were in {} already.", skipped, folder.string()));
-  Report report = drawings.report(pipeline.settle(entries[0].series.request), watch, terminal);
+  Report report = drawings.report(first, watch, terminal);
   report.fields["skipped"] = skipped;
   return report;
 }

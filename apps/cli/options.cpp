@@ -234,8 +234,13 @@ void add_quantize(CLI::App& command, Arguments& arguments) {
   add_choice(command, "--format", arguments.for_comfy, {{"linocut", false}, {"comfy", true}},
              "A checkpoint, or the transformer as one file for ComfyUI [linocut]");
   Quantization& quantization = arguments.pipeline.quantization;
-  command.preparse_callback([&quantization](size_t) { quantization.transformer = Scheme::kAuto; });
-  add_schemes(command, "--scheme", quantization, "For the transformer's large layers [auto]");
+  add_schemes(command, "--scheme", quantization,
+              "For the transformer's large layers [auto, or int8 for ComfyUI]");
+  command.callback([&command, &arguments] {
+    if (command.count("--scheme") == 0)
+      arguments.pipeline.quantization.transformer =
+          arguments.for_comfy ? Scheme::kInt8 : Scheme::kAuto;
+  });
   add_layer_choices(command, quantization);
   command.add_option("--calibration-prompts", arguments.calibration_prompts,
                      "A file with one on each line [built in]");

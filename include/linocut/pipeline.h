@@ -47,7 +47,7 @@ struct Request {
   Rng rng = Rng::kCpu;
   // Blocks that the negative pass leaves out, counted from 0. For MOSS-Image.
   std::optional<std::vector<int>> uncond_skip_layers;
-  // They stay loaded for as long as requests ask for the same ones.
+  // They stay loaded for as long as requests ask for the same ones, and their files stay the same.
   std::vector<Lora> loras;
   // In place of `cfg`, as the model's reference pipeline counts it: for Z-Image, 0 is off.
   std::optional<float> guidance_scale;

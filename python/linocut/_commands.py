@@ -87,7 +87,7 @@ def _run(command: str, *paths: PathLike, **options: Any) -> dict[str, Any]:
 
 
 def quantize(
-    model: PathLike, output: PathLike, scheme: Scheme = "auto", **options: Unpack[QuantizeOptions]
+    model: PathLike, output: PathLike, scheme: Scheme | None = None, **options: Unpack[QuantizeOptions]
 ) -> dict[str, Any]:
     """Writes a checkpoint, and returns what `linocut quantize --json` prints."""
     refuse_unknown(options, QuantizeOptions)

@@ -32,12 +32,14 @@ class Session:
         self, prompts: str | PathLike[str], folder: str | PathLike[str], defaults: str, /
     ) -> list[tuple[Path, str]]: ...
 
+def end_calls() -> None: ...
 def write_file(path: str | PathLike[str], data: bytes, /) -> None: ...
 
 class ServiceOptions:
     name: str
     api_key: str
     loras: dict[str, str]
+    max_queue: int
     max_prompt_bytes: int
     max_pixels: int
     max_steps: int

@@ -1,7 +1,9 @@
 from __future__ import annotations
 
+import atexit
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,6 +14,18 @@ from ._settings import ModelOptions, PathLike, Settings, native_options, to_json
 if TYPE_CHECKING:
     from PIL.Image import Image
     from typing_extensions import Unpack
+
+
+atexit.register(_native.end_calls)
+_first_user: int | None = None
+
+
+def _refuse_a_forked_process() -> None:
+    """It would wait for ever on threads that stayed with its parent."""
+    global _first_user
+    _first_user = _first_user or os.getpid()
+    if _first_user != os.getpid():
+        raise _native.Error("a pipeline cannot run in a fork of a process that has used one. Start it with 'spawn'.")
 
 
 def _to_pil(picture: _native.Picture) -> Image:
@@ -64,6 +78,7 @@ class Pipeline:
     @classmethod
     def from_pretrained(cls, model: PathLike, **options: Unpack[ModelOptions]) -> Pipeline:
         """`model` is a folder, a transformer's file, a hub id or "demo"."""
+        _refuse_a_forked_process()
         with Listener() as listener:
             session = _native.Session(native_options(model, options), listener)
             session.load(listener)
@@ -73,7 +88,11 @@ class Pipeline:
         self, prompt: str | Sequence[str], *, callback: StepCallback | None = None, **settings: Unpack[Settings]
     ) -> Output:
         """Each prompt gets the same seed. callback(done, steps) follows each step, and may raise to stop."""
-        requests = [to_json(one, settings) for one in ([prompt] if isinstance(prompt, str) else prompt)]
+        _refuse_a_forked_process()
+        prompts = [prompt] if isinstance(prompt, str | Mapping) else list(prompt)
+        if not all(isinstance(one, str) for one in prompts):
+            raise TypeError("the prompt must be a str, or a list of them.")
+        requests = [to_json(str(one), settings) for one in prompts]
         with self._turn, Listener(callback, self.show_progress) as listener:
             if self._drawing:
                 raise _native.Error("a callback cannot call its own pipeline. Call it afterwards.")

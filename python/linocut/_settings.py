@@ -61,7 +61,7 @@ def native_options(model: PathLike, options: ModelOptions) -> _native.Options:
     refuse_unknown(options, ModelOptions)
     named = {name: str(value) for name, value in options.items() if value is not None and name != "sha256"}
     hashes = {str(file): digest.lower() for file, digest in (options.get("sha256") or {}).items()}
-    return _native.Options(model, named, hashes)
+    return _native.Options(os.fspath(model), named, hashes)
 
 
 def _plain(value: Any) -> Any:
@@ -78,5 +78,6 @@ def to_json(prompt: str, settings: Settings) -> str:
     fields: dict[str, Any] = {"prompt": prompt, **settings}
     fields["n"] = fields.pop("num_images_per_prompt", None)
     if isinstance(loras := fields.get("loras"), list | tuple):
-        fields["loras"] = [{"name": one[0], "weight": one[1]} if isinstance(one, tuple) else one for one in loras]
-    return json.dumps(fields, default=_plain)
+        pairs = (one if isinstance(one, list | tuple) else (one, 1) for one in loras)
+        fields["loras"] = [{"name": name, "weight": weight} for name, weight in pairs]
+    return json.dumps(fields, default=_plain, allow_nan=False)

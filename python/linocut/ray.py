@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import ray
 import ray.data
@@ -16,10 +17,36 @@ from starlette.responses import Response, StreamingResponse
 
 from . import _native
 from ._listener import Listener
-from ._settings import ModelOptions, PathLike, Settings, native_options, to_json
+from ._settings import ModelOptions, PathLike, Settings, native_options, refuse_unknown, to_json
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+class Limits(TypedDict, total=False):
+    """As the server's options. Each replica has a queue of its own."""
+
+    max_queue: int
+    max_count: int
+    max_pixels: int
+    max_steps: int
+    max_prompt_bytes: int
+
+
+class Defaults(TypedDict, total=False):
+    """Of a request to the deployment."""
+
+    negative_prompt: str
+    width: int
+    height: int
+    num_inference_steps: int
+    guidance_scale: float
+    cfg: float
+
+
+def _most_at_once(limits: Mapping[str, Any]) -> int:
+    """More than a replica's queue holds, so that /health, the page and refusals never wait behind it."""
+    return int(limits.get("max_queue", 16)) + 16
 
 
 def _placed(model: PathLike, options: ModelOptions) -> tuple[str, ModelOptions, dict[str, int]]:
@@ -36,12 +63,29 @@ def _placed(model: PathLike, options: ModelOptions) -> tuple[str, ModelOptions, 
     return str(anywhere(model)), placed, {"num_gpus": 1} if device == "cuda" else {"num_cpus": 1}
 
 
+class _Events(StreamingResponse):
+    def __init__(self, exchange: _native.Exchange, threads: ThreadPoolExecutor) -> None:
+        async def parts() -> AsyncIterator[str]:
+            while events := await asyncio.wrap_future(threads.submit(exchange.more)):
+                yield events
+
+        super().__init__(parts(), exchange.status, exchange.headers)
+        self._exchange = exchange
+
+    async def __call__(self, *asgi: Any) -> None:
+        try:
+            await super().__call__(*asgi)
+        finally:
+            self._exchange.leave()
+
+
 class _Replica:
     def __init__(self, model: str, options: ModelOptions, defaults: str, service: Mapping[str, Any]) -> None:
         chosen = _native.ServiceOptions(native_options(model, options), defaults)
         for name, value in service.items():
             setattr(chosen, name, value)
         self._service = _native.Service(chosen, Listener())
+        self._threads = ThreadPoolExecutor(_most_at_once(service))
 
     async def __call__(self, request: Request) -> Response:
         body = bytearray()
@@ -52,21 +96,13 @@ class _Replica:
         peer = request.client.host if request.client else ""
         exchange = _native.Exchange(request.method, path, peer, dict(request.headers), bytes(body))
         try:
-            await asyncio.to_thread(exchange.answer, self._service)
+            await asyncio.wrap_future(self._threads.submit(exchange.answer, self._service))
         except asyncio.CancelledError:
             exchange.leave()
             raise
         if exchange.streams:
-            return StreamingResponse(self._events(exchange), exchange.status, exchange.headers)
+            return _Events(exchange, self._threads)
         return Response(exchange.body, exchange.status, exchange.headers)
-
-    @staticmethod
-    async def _events(exchange: _native.Exchange) -> AsyncIterator[str]:
-        try:
-            while events := await asyncio.to_thread(exchange.more):
-                yield events
-        finally:
-            exchange.leave()
 
 
 def application(
@@ -76,15 +112,14 @@ def application(
     name: str = "",
     api_key: str | None = None,
     loras: Mapping[str, PathLike] | None = None,
-    defaults: Settings | None = None,
-    limits: Mapping[str, int] | None = None,
+    defaults: Defaults | None = None,
+    limits: Limits | None = None,
     deployment: Mapping[str, Any] | None = None,
     **options: Unpack[ModelOptions],
 ) -> serve.Application:
-    """For serve.run(). It answers as `linocut serve` does.
-
-    `limits` takes max_prompt_bytes, max_pixels, max_steps and max_count, and `deployment` the options of Ray Serve.
-    """
+    """For serve.run(). It answers as `linocut serve` does. `deployment` holds options of Ray Serve."""
+    refuse_unknown(defaults or {}, Defaults)
+    refuse_unknown(limits or {}, Limits)
     model, options, resources = _placed(model, options)
     service = {
         **(limits or {}),
@@ -92,20 +127,23 @@ def application(
         "api_key": api_key or os.environ.get("LINOCUT_API_KEY", ""),
         "loras": {lora: _placed(file, {})[0] for lora, file in (loras or {}).items()},
     }
-    # While one request is drawn, a second is ready, or is being encoded.
-    usual = {"name": "linocut", "max_ongoing_requests": 2, "max_queued_requests": 16 * replicas}
+    usual = {"name": "linocut", "max_ongoing_requests": _most_at_once(service), "max_queued_requests": 16 * replicas}
     usual |= {"num_replicas": replicas, "ray_actor_options": resources}
     replica = serve.deployment(**usual | dict(deployment or {}))(_Replica)
-    return replica.bind(model, options, to_json("", defaults or {}), service)
+    return replica.bind(model, options, to_json("", {**(defaults or {})}), service)
 
 
 class _Worker:
     def __init__(self, model: str, options: ModelOptions) -> None:
         self._session = _native.Session(native_options(model, options), Listener())
+        self._session.load(Listener())
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
-        (picture,) = self._session.generate(row["request"], Listener())
-        return {"file": row["file"], "png": picture.png()}
+        try:
+            (picture,) = self._session.generate(row["request"], Listener())
+        except _native.Error as error:
+            return {"file": row["file"], "png": b"", "error": str(error)}
+        return {"file": row["file"], "png": picture.png(), "error": ""}
 
 
 def generate(
@@ -123,7 +161,7 @@ def generate(
     """
     model, options, resources = _placed(model, options)
     planner = _native.Session(native_options(model, {**options, "device": "cpu"}), Listener())
-    missing = planner.missing(prompts, output, to_json("", defaults or {}))
+    missing = planner.missing(os.fspath(prompts), os.fspath(output), to_json("", defaults or {}))
     if not missing:
         return []
     if not ray.is_initialized():
@@ -135,9 +173,15 @@ def generate(
 
     rows = [{"file": str(file), "request": request} for file, request in missing]
     # A block is what is delivered at once, and what a lost worker's successor does again.
-    blocks = ray.data.from_items(rows, override_num_blocks=len(rows))
+    blocks = ray.data.from_items(rows, override_num_blocks=min(len(rows), 4096))
     pool = ray.data.ActorPoolStrategy(size=min(workers, len(rows)))
     drawn = blocks.map(_Worker, fn_constructor_args=(model, options), compute=pool, **resources)
+    failures = []
     for row in drawn.iter_rows():
-        _native.write_file(row["file"], row["png"])
+        if row["error"]:
+            failures.append(f"{row['file']}: {row['error']}")
+        else:
+            _native.write_file(row["file"], row["png"])
+    if failures:
+        raise _native.Error(f"{len(failures)} of {len(rows)} images were not drawn. {min(failures)}")
     return [file for file, _ in missing]

@@ -25,11 +25,7 @@ StoredTensor claim(TensorSet& set, const std::string& name, const std::vector<Sh
         "docs/formats.md lists.",
         tensor.origin, name, tensor.type_name);
   }
-  if (std::find(shapes.begin(), shapes.end(), tensor.shape) == shapes.end()) {
-    fail(
-        "{}: tensor {:?} has shape {}, and the config calls for {}. Take both from the same model.",
-        tensor.origin, name, tensor.shape, shapes[0]);
-  }
+  if (std::ranges::count(shapes, tensor.shape) == 0) fail_as_misshapen(tensor, name, shapes[0]);
   return tensor;
 }
 

@@ -61,11 +61,7 @@ void adopt(TensorSet& set, const PartGroup& group) {
   StoredTensor tensor = set.require(group.name);
   fit(tensor, group.shape());
   const bool splits = group.parts.size() > 1 && (is_float(tensor) || tensor.encoding);
-  if (splits && tensor.shape != group.shape()) {
-    fail(
-        "{}: tensor {:?} has shape {}, and the config calls for {}. Take both from the same model.",
-        tensor.origin, group.name, tensor.shape, group.shape());
-  }
+  if (splits && tensor.shape != group.shape()) fail_as_misshapen(tensor, group.name, group.shape());
   int64_t first = 0;
   for (const auto& [name, shape] : group.parts) {
     set.tensors[name] = splits ? slice_rows(tensor, first, shape[0]) : tensor;

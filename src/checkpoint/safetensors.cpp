@@ -65,9 +65,7 @@ std::string read_header(const File& file) {
   }
   if (static_cast<int64_t>(8 + length) > file.size())
     fail_damaged(file.path(), "the file is truncated in its header");
-  std::string text(length, '\0');
-  file.read(8, std::as_writable_bytes(std::span(text)));
-  return text;
+  return file.read(8, length);
 }
 
 std::optional<Shape> sizes_under(const Json& entry, const char* key) {

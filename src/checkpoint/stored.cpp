@@ -1,5 +1,7 @@
 #include "checkpoint/stored.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -68,6 +70,11 @@ StoredTensor TensorSet::require(const std::string& name) {
   if (auto tensor = take(name)) return *tensor;
   fail("{}: tensor {:?} is missing. Use a complete file, with the config that was saved beside it.",
        origin, name);
+}
+
+void fail_as_misshapen(const StoredTensor& tensor, const std::string& name, const Shape& wanted) {
+  fail("{}: tensor {:?} has shape {}, and the config calls for {}. Take both from the same model.",
+       tensor.origin, name, tensor.shape, wanted);
 }
 
 std::vector<float> StoredTensor::read_all() const {

@@ -68,6 +68,9 @@ struct TensorSet {
 
 int64_t element_count(const Shape& shape);
 
+[[noreturn]] void fail_as_misshapen(const StoredTensor& tensor, const std::string& name,
+                                    const Shape& wanted);
+
 StoredTensor in_memory(std::string origin, Shape shape, std::vector<float> values);
 
 // Those of rows from `first` on. A lone scale serves every row.

@@ -16,8 +16,7 @@ namespace {
 
 TensorSet read_container(const fs::path& path) {
   const File file = File::open(path);
-  std::string start(std::min<int64_t>(file.size(), 9), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
+  const std::string start = file.read(0, std::min<int64_t>(file.size(), 9));
   if (start.ends_with('{')) return read_safetensors(path);
   if (start.starts_with("GGUF")) return read_gguf(path);
   if (start.starts_with("PK\3\4")) return read_torch_archive(path);

@@ -79,6 +79,12 @@ void File::read(int64_t offset, std::span<std::byte> into) const {
   }
 }
 
+std::string File::read(int64_t offset, int64_t count) const {
+  std::string bytes(count, '\0');
+  read(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
 void File::write(int64_t offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = ::pwrite(descriptor_, bytes.data(), bytes.size(), offset);
@@ -154,6 +160,13 @@ fs::path installed(const fs::path& path) {
   return prefix / path;
 }
 
+std::string stamp_of(const fs::path& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
+  return fmt::format("{} {} {}.{}", fs::canonical(path).string(), status.st_size,
+                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
 std::vector<std::string> names_in(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code unreadable;
@@ -169,9 +182,7 @@ std::string read_file(const fs::path& path, int64_t max_bytes) {
     fail("{}: has {} bytes, and such a file may have at most {}. Check that it is the right file.",
          path.string(), file.size(), max_bytes);
   }
-  std::string bytes(file.size(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(bytes)));
-  return bytes;
+  return file.read(0, file.size());
 }
 
 void check_writable(const fs::path& path) {

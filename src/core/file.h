@@ -26,6 +26,7 @@ class File {
   const fs::path& path() const { return path_; }
   int64_t size() const;
   void read(int64_t offset, std::span<std::byte> into) const;
+  std::string read(int64_t offset, int64_t count) const;
   void write(int64_t offset, std::span<const std::byte> bytes) const;
   // Claims the disk space now, so that a full disk is reported before the work is done.
   void reserve(int64_t bytes) const;
@@ -61,6 +62,9 @@ class StagedPath {
 
 // A path under the prefix that the library is installed in, or under its build tree.
 fs::path installed(const fs::path& path);
+
+// Differs once the path leads elsewhere, or the file has been written. Empty unless it is a file.
+std::string stamp_of(const fs::path& path);
 
 // Sorted. A folder that cannot be read has none.
 std::vector<std::string> names_in(const fs::path& folder);

@@ -109,6 +109,7 @@ Adapters::Adapters(const OpenModel& model, std::vector<Lora> loras, Observer& ob
   const WeightList& encoder = model.weights_of("text_encoder");
   std::map<Layer*, TermsByPart> by_layer;
   for (const auto& [file, weight] : loras_) {
+    stamps_.push_back(stamp_of(file));
     const Location location = Location::resolve(file, observer);
     if (!std::isfinite(weight))
       fail("{}: a weight of {} is not possible. Give a number.", file, weight);
@@ -128,6 +129,12 @@ Adapters::Adapters(const OpenModel& model, std::vector<Lora> loras, Observer& ob
   }
   require_finite(bindings_, observer);
   for (auto& [layer, adapter] : adapters_) layer->adapter = &adapter;
+}
+
+bool Adapters::are(const std::vector<Lora>& loras) const {
+  return loras == loras_ && std::ranges::equal(stamps_, loras, {}, {}, [](const Lora& lora) {
+           return stamp_of(lora.file);
+         });
 }
 
 int64_t Adapters::bytes() const { return resident_bytes(bindings_); }

@@ -14,7 +14,8 @@ class Adapters {
   Adapters& operator=(const Adapters&) = delete;
   ~Adapters();
 
-  const std::vector<Lora>& loras() const { return loras_; }
+  // False too once one of their files has changed.
+  bool are(const std::vector<Lora>& loras) const;
   bool reach_the_encoder() const { return reach_the_encoder_; }
   int64_t bytes() const;
   bool is_loaded() const { return memory_ != nullptr; }
@@ -23,6 +24,7 @@ class Adapters {
 
  private:
   std::vector<Lora> loras_;
+  std::vector<std::string> stamps_;
   std::map<Layer*, Adapter> adapters_;
   std::vector<Binding> bindings_;
   std::shared_ptr<std::byte> memory_;

@@ -11,7 +11,8 @@
 namespace linocut {
 namespace {
 
-constexpr int kMostStrips = 64;
+// More would mostly add overlap, and the transformer's activations are the larger by then.
+constexpr int kMostStrips = 16;
 // Pinned memory cannot be paged out, so the rest of the machine keeps this much.
 constexpr int64_t kUnpinnedBytes = 2'000'000'000;
 
@@ -71,7 +72,7 @@ void Engine::load(Placement placement) {
 
 void Engine::use_loras(const std::vector<Lora>& loras) {
   prepare();
-  if (adapters_ ? adapters_->loras() == loras : loras.empty()) return;
+  if (adapters_ ? adapters_->are(loras) : loras.empty()) return;
   const auto forget_prompts = [&] {
     if (adapters_ && adapters_->reach_the_encoder()) prompts_ = {};
   };
@@ -157,8 +158,8 @@ int64_t Engine::fit(Job& job) {
   }
   make_room(working, fmt::format("a {}x{} image", job.settings.width, job.settings.height));
   if (job.strips > 1)
-    observer_.notice(
-        fmt::format("to fit in memory, the picture is decoded in {} strips.", job.strips));
+    observer_.notice(fmt::format(
+        "to fit in memory, the picture is decoded in {} strips, which is slower.", job.strips));
   return working;
 }
 

@@ -46,13 +46,15 @@ std::vector<std::string> verification_prompts(const OpenModel& model) {
 
 std::vector<Line> read_lines(const fs::path& path) {
   const std::string text = read_file(path);
-  if (const size_t valid = valid_utf8_length(text); valid < text.size()) {
-    fail("{}: is not valid UTF-8 at byte {}. Save it as UTF-8.", path.string(), valid);
+  if (const size_t valid = std::min(valid_utf8_length(text), text.find('\0'));
+      valid < text.size()) {
+    fail("{}: is not UTF-8 text at byte {}. Save it as UTF-8.", path.string(), valid);
   }
   std::vector<Line> lines;
   std::string_view rest = text;
-  if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
   for (int number = 1; !rest.empty(); ++number) {
+    // Files that were joined each bring their own mark.
+    if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
     const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
     rest.remove_prefix(line.size());
     rest.remove_prefix(rest.starts_with("\r\n") ? 2 : !rest.empty());

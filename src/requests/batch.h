@@ -7,7 +7,8 @@ namespace linocut {
 // One line of a file of prompts.
 struct BatchEntry {
   Series series;
-  int number = 0;  // from 1, over the lines that are not blank
+  std::string place;  // the file and the line
+  int number = 0;     // from 1, over the lines that are not blank
   // Of all that decides its pictures, so a file of such a name is done, and no other is replaced.
   std::string fingerprint;
 
@@ -19,8 +20,11 @@ struct BatchEntry {
   std::vector<Missing> missing_from(const fs::path& folder) const;
 };
 
-// A line is a prompt, or a JSON object with one. All are checked before any is drawn.
+// A line is a prompt, or a JSON object with one.
 std::vector<BatchEntry> read_batch(const fs::path& path, const Series& defaults,
                                    const PipelineOptions& options, const Pipeline& pipeline);
+
+// Refuses now a LoRA that cannot be applied or a size that does not fit, and leaves room for all.
+void load_for(std::span<const BatchEntry> entries, Pipeline& pipeline);
 
 }  // namespace linocut

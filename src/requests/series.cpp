@@ -31,7 +31,7 @@ struct Field {
   int64_t whole(int64_t least = 0, int64_t most = INT32_MAX) const {
     const double real = value.is_number() ? value.get<double>() : NAN;
     if (real != std::floor(real) || real < least || real > most)
-      refuse(most == INT32_MAX ? "a whole number"
+      refuse(most == INT32_MAX ? "a whole number, and not negative"
                                : fmt::format("a whole number from {} to {}", least, most));
     return real;
   }
@@ -68,10 +68,10 @@ void read_size(const Field& field, Request& request) {
 Lora read_lora(const Field& field) {
   const Json& lora = field.value;
   if (lora.is_string()) return {lora};
-  const bool weighted = lora.contains("weight");
+  const bool weighted = lora.contains("weight") && lora["weight"].is_number();
   if (!lora.contains("name") || !lora["name"].is_string() || lora.size() != (weighted ? 2 : 1))
-    field.refuse(R"(a list of names, or of {"name": ..., "weight": ...})");
-  return {lora["name"], weighted ? Field{"a LoRA's weight", lora["weight"]}.number() : 1};
+    field.refuse(R"(a list of names, or of {"name": TEXT, "weight": NUMBER})");
+  return {lora["name"], weighted ? Field{field.name, lora["weight"]}.number() : 1};
 }
 
 void read_field(const Field& field, Series& series) {

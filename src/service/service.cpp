@@ -76,6 +76,10 @@ class Events {
 
 Service::Service(Options options, Observer& log)
     : options_(std::move(options)), queue_(options_.pipeline, options_.max_queue, metrics_, log) {
+  if (!std::ranges::all_of(options_.api_key, [](unsigned char c) { return std::isgraph(c); }))
+    fail(
+        "the API key has a space or a line's end in it, or is not ASCII, so no client could send "
+        "it. Check how it is set.");
   Pipeline& pipeline = queue_.pipeline();
   const Settings defaults = pipeline.settle(options_.defaults);
   // What the server draws by default is within its limits.

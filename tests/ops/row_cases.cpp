@@ -168,10 +168,11 @@ Case expand_fp8(int cols) {
 }
 
 // Each value must be within half a step of an INT8 grid that spans the row's largest block.
-Case expand_fp4(int cols) {
-  return {fmt::format("expand_fp4_{}", cols), [=](Rig& rig) {
+// Each value must be a nearest one. FP8's step is a power of two that wastes no octave.
+Case expand_fp4(int cols, DType type) {
+  return {fmt::format("expand_fp4_to_{}_{}", name_of(type), cols), [=](Rig& rig) {
             const auto [weight, expected] = rig.random_fp4(23, cols);
-            const Tensor out = rig.blank(kInt8, weight.rows, cols);
+            const Tensor out = rig.blank(type, weight.rows, cols);
             rig.run(op::Expand{weight, out});
             const Matrix found = rig.get(out);
             const Matrix bytes =
@@ -179,31 +180,12 @@ Case expand_fp4(int cols) {
             for (int64_t row = 0; row < found.rows; ++row) {
               const double block =
                   *std::max_element(&bytes(row, cols / 2), &bytes(row, 0) + bytes.cols);
-              const double step = 6 * decode_fp8(block) * 0.01 * (1 + row % 3) / 127;
+              const double largest = 6 * decode_fp8(block) * 0.01 * (1 + row % 3);
               for (int col = 0; col < cols; ++col) {
-                ASSERT_NEAR(found(row, col), expected(row, col), 0.5001 * step)
-                    << "at " << row << ", " << col;
-              }
-            }
-          }};
-}
-
-// Each value must be a nearest FP8 one, under a step that is a power of two and wastes no octave.
-Case expand_fp4_to_fp8(int cols) {
-  return {fmt::format("expand_fp4_to_fp8_{}", cols), [=](Rig& rig) {
-            const auto [weight, expected] = rig.random_fp4(23, cols);
-            const Tensor out = rig.blank(kFp8, weight.rows, cols);
-            rig.run(op::Expand{weight, out});
-            const Matrix found = rig.get(out);
-            const Matrix bytes =
-                rig.get({kU8, weight.rows, cols * 9 / 16, weight.row_bytes, weight.data});
-            for (int64_t row = 0; row < found.rows; ++row) {
-              const double block =
-                  *std::max_element(&bytes(row, cols / 2), &bytes(row, 0) + bytes.cols);
-              const double subnormal = 6 * decode_fp8(block) * 0.01 * (1 + row % 3) / 224 * 0x1p-10;
-              for (int col = 0; col < cols; ++col) {
+                const double in_fp8 =
+                    std::max(std::abs(expected(row, col)) / 17, largest / 224 * 0x1p-10);
                 ASSERT_NEAR(found(row, col), expected(row, col),
-                            std::max(std::abs(expected(row, col)) / 17, subnormal) * 1.0001)
+                            type == kInt8 ? 0.5001 * largest / 127 : in_fp8 * 1.0001)
                     << "at " << row << ", " << col;
               }
             }
@@ -385,7 +367,7 @@ std::vector<Case> row_cases() {
                   row_pass("norm_smooth_fp8", cols, {.norm = true, .out = kFp8, .rotation = 1}),
                   row_pass("three_copies", cols, {true, true, false, kFp8, 1, false, false, 3}),
                   row_pass("shift_rotate_int8", cols, {false, true, true, kInt8, group, true}),
-                  expand_fp8(cols), expand_fp4(2 * cols), expand_fp4_to_fp8(2 * cols)});
+                  expand_fp8(cols), expand_fp4(2 * cols, kInt8), expand_fp4(2 * cols, kFp8)});
   }
   for (const DType type : {kInt8, kE5m2, kFp4, kMxFp8, kQ8Zero, kQ4Zero, kQ4K, kQ5K, kQ6K}) {
     for (const int cols : {std::max(8, block_of(type).columns), 3840})

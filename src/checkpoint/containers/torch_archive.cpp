@@ -87,9 +87,7 @@ class Archive {
       fail("{}: its entry {} has more than {} bytes. Check that it is a state dict.", origin_, name,
            Pickle::kMaxBytes);
     }
-    std::string bytes(found.size, '\0');
-    file_->read(found.offset, std::as_writable_bytes(std::span(bytes)));
-    return bytes;
+    return file_->read(found.offset, found.size);
   }
 
   std::string text(const Value& value) {

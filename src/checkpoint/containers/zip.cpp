@@ -34,9 +34,7 @@ bool lies_within(uint64_t offset, uint64_t size, uint64_t end) {
 
 std::string read_bytes(const File& file, uint64_t offset, uint64_t size) {
   require(file, lies_within(offset, size, file.size()), "a record lies outside the file");
-  std::string bytes(size, '\0');
-  file.read(offset, std::as_writable_bytes(std::span(bytes)));
-  return bytes;
+  return file.read(offset, size);
 }
 
 std::string read_directory(const File& file) {
