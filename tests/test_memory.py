@@ -101,6 +101,8 @@ def test_strips_leave_no_seam(folder_of, family_model, name, device, tmp_path):
     by_row = [psnr(ours, exact) for ours, exact in zip(tiled.pixels, whole.pixels, strict=True)]
     print(f"{tiled.strips} strips: {psnr(tiled.pixels, whole.pixels):.1f} dB, and {min(by_row):.1f} in the worst row")
     assert min(by_row) >= 40
+    # A seam is a row that stands out from the rest, by more than a few levels rounded otherwise.
+    assert min(by_row) > min(np.median(by_row), 60) - 4
 
 
 @pytest.mark.parametrize("limit, allowed", [("0.1G", 0.1), ("100 MB", 0.1), ("0.1GiB", 0.107), (123_000_000, 0.123)])

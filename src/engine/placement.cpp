@@ -75,7 +75,7 @@ Placement place(std::span<const BoundComponent> components, int64_t room, Home h
 
 std::string describe(const Placement& placement) {
   std::vector<std::string> parts;
-  for (auto [component, bytes] : placement.streamed_bytes) {
+  for (const auto& [component, bytes] : placement.streamed_bytes) {
     std::string name = component;
     std::ranges::replace(name, '_', ' ');
     parts.push_back(fmt::format("{:.3g} GB of the {}", bytes / 1e9, name));
