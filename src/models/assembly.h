@@ -72,7 +72,7 @@ class Assembly : public Model {
 
   std::array<Component, 3> components_;
   QwenEncoder encoder_;
-  typename Transformer::Weights weights_;
+  Transformer::Weights weights_;
   Decoder decoder_;
 };
 

@@ -32,6 +32,7 @@ bool is_subclass(const Value& value) {
   return value.is_call("torch._tensor._rebuild_from_type_v2");
 }
 
+void without_parameter(Value&&) = delete;
 const Value& without_parameter(const Value& value) {
   const bool wrapped = value.text.starts_with("torch._utils._rebuild_parameter");
   return wrapped && !value.items.empty() ? *value.items[0] : value;
