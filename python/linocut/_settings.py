@@ -51,8 +51,8 @@ class Settings(TypedDict, total=False):
     uncond_skip_layers: Sequence[int] | None
 
 
-def refuse_unknown(given: Mapping[str, Any], *known: type) -> None:
-    names = [name for kind in known for name in kind.__annotations__]
+def refuse_unknown(given: Mapping[str, Any], known: type) -> None:
+    names = known.__annotations__
     if unknown := given.keys() - names:
         raise TypeError(f"unexpected argument {min(unknown)!r}. Choose from {', '.join(names)}.")
 

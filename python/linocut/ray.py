@@ -49,18 +49,19 @@ def _most_at_once(limits: Mapping[str, Any]) -> int:
     return int(limits.get("max_queue", 16)) + 16
 
 
+def _anywhere(value: Any) -> Any:
+    """A worker starts in another folder."""
+    return os.path.abspath(value) if value not in (None, "demo") and os.path.exists(value) else value
+
+
 def _placed(model: PathLike, options: ModelOptions) -> tuple[str, ModelOptions, dict[str, int]]:
-    """A worker starts in another folder, and sees only the card that Ray gave it."""
-
-    def anywhere(value: Any) -> Any:
-        return os.path.abspath(value) if value not in (None, "demo") and os.path.exists(value) else value
-
+    """A worker sees only the card that Ray gave it."""
     device = options.get("device") or "cuda"
     if device not in ("cpu", "cuda"):
         raise _native.Error(f'under Ray, device cannot be {device!r}. Choose "cuda" or "cpu".')
-    paths = {name: anywhere(options.get(name)) for name in ("transformer", "text_encoder", "vae", "tokenizer")}
+    paths = {name: _anywhere(options.get(name)) for name in ("transformer", "text_encoder", "vae", "tokenizer")}
     placed: Any = {**options, **paths, "device": device}
-    return str(anywhere(model)), placed, {"num_gpus": 1} if device == "cuda" else {"num_cpus": 1}
+    return str(_anywhere(model)), placed, {"num_gpus": 1} if device == "cuda" else {"num_cpus": 1}
 
 
 class _Events(StreamingResponse):
@@ -125,7 +126,7 @@ def application(
         **(limits or {}),
         "name": name,
         "api_key": api_key or os.environ.get("LINOCUT_API_KEY", ""),
-        "loras": {lora: _placed(file, {})[0] for lora, file in (loras or {}).items()},
+        "loras": {lora: str(_anywhere(file)) for lora, file in (loras or {}).items()},
     }
     usual = {"name": "linocut", "max_ongoing_requests": _most_at_once(service), "max_queued_requests": 16 * replicas}
     usual |= {"num_replicas": replicas, "ray_actor_options": resources}
