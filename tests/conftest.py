@@ -24,9 +24,11 @@ def cuda(folder_of):
     return "cuda"
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", "cuda", "cuda-portable"])
 def device(request):
-    return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"
+    if request.param != "cpu":
+        request.getfixturevalue("cuda")
+    return request.param
 
 
 @pytest.fixture(scope="session")

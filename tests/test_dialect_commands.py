@@ -156,11 +156,12 @@ def test_verify_measures_a_foreign_file_against_the_dense_model(base, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["weight", "weight_scale"])
-def test_verify_finds_a_value_that_is_not_finite(file_of, suffix, tmp_path):
+def test_a_value_that_is_not_finite_is_refused(base, file_of, suffix, tmp_path):
     def spoiled(tensors):
         tensor = tensors[f"{QKV}.{suffix}"].clone()
         tensor.view(-1)[-1] = torch.nan
         return {f"{QKV}.{suffix}": tensor}
 
     path = edited(file_of("comfy-fp8").path, tmp_path / "a.safetensors", spoiled)
-    assert_refused(["verify", path], "layers.0.attention", "finite")
+    for command in (["verify", path], small_image(base.folder, "--transformer", path, "-o", tmp_path / "a.png")):
+        assert_refused(command, path, "layers.0.attention", "finite")

@@ -131,7 +131,8 @@ void add_schedule(CLI::App& command, Arguments& arguments) {
   Request& request = arguments.request;
   add_integer<int>(command, "--steps", request.steps, "Denoising steps [the variant's]");
   command.add_option("--cfg", request.cfg, "Guidance scale, where 1 is off [the variant's]");
-  command.add_option("--device", arguments.pipeline.device, "auto, cpu, cuda or cuda:N [auto]");
+  command.add_option("--device", arguments.pipeline.device,
+                     "auto, cpu, cuda, cuda:N or cuda-portable [auto]");
 }
 
 void add_skipped_layers(CLI::App& command, Request& request) {

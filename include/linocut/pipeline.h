@@ -15,7 +15,7 @@ enum class AttentionBits : uint8_t { kMeasured, kEight, kSixteen };
 struct PipelineOptions {
   ModelSource source;
   Quantization quantization;    // while loading
-  std::string device = "auto";  // or "cpu", "cuda" or "cuda:N"
+  std::string device = "auto";  // or "cpu", "cuda", "cuda:N" or "cuda-portable"
   AttentionBits attention = AttentionBits::kMeasured;
   // Of the process's device memory, the CUDA context included. What does not fit in this, or in
   // what is free, is streamed.

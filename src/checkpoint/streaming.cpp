@@ -136,6 +136,10 @@ void read_piece(const Piece& piece, const Tensor& to) {
     for_each_row(piece, [&](int64_t row, const float* values) { store_row(values, to, row); });
   }
   if (binding.scales) read_scales(*binding.scales, piece.first, scales);
+  // Ampere's products would take the code for NaN as a number.
+  for (int64_t row = 0; to.type == DType::kFp8 && row < piece.rows; ++row) {
+    if (has_fp8_nan(to.row<uint8_t>(row), piece.cols)) scales[row] = NAN;
+  }
   require_finite(binding, scales);
 }
 

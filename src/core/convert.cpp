@@ -74,6 +74,12 @@ LINOCUT_VECTORIZED float largest_magnitude(const float* values, int64_t count) {
   return largest_of(values, count);
 }
 
+LINOCUT_VECTORIZED bool has_fp8_nan(const uint8_t* codes, int64_t count) {
+  uint8_t largest = 0;
+  for (int64_t i = 0; i < count; ++i) largest = std::max<uint8_t>(largest, codes[i] | 0x80);
+  return largest == 0xFF;
+}
+
 LINOCUT_VECTORIZED void rotate(float* values, int64_t count, int group) {
   if (group == 1) return;
   rotate_digit<1>(values, count, group);

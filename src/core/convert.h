@@ -13,6 +13,8 @@ void widen(DType type, const void* from, int64_t count, float* to);
 // NaN if any value is.
 float largest_magnitude(const float* values, int64_t count);
 
+bool has_fp8_nan(const uint8_t* codes, int64_t count);
+
 // Multiplies each run of `group` values by the Hadamard matrix. The group is 1, 4, 16, 64 or 256.
 void rotate(float* values, int64_t count, int group);
 

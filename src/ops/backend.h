@@ -55,10 +55,11 @@ class Backend {
   virtual std::vector<double> take_stamps() = 0;
 };
 
-// Loads the back end for "cpu", "cuda" or "cuda:N".
+// Loads the back end for "cpu", or for "cuda" or "cuda-portable", which may end in ":N".
 std::unique_ptr<Backend> open_backend(std::string_view device);
 
 }  // namespace linocut
 
-// What a back end's module exports.
-extern "C" linocut::Backend* linocut_create_backend(int device_index);
+// What a back end's module exports. It gives null for a card that the portable module must take.
+extern "C" [[gnu::visibility("default")]] linocut::Backend* linocut_create_backend(
+    int device_index);

@@ -30,6 +30,10 @@ struct LowRank {
   Tensor reduced;  // a row for each token
   Tensor up;       // a row for each output
   int first = 0;
+
+  LINOCUT_SHARED bool meets(int output, int count) const {
+    return output + count > first && output < first + up.rows;
+  }
 };
 
 struct Adapter;

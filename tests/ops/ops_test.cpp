@@ -1,6 +1,7 @@
-// One table of cases holds every operation of both back ends to plain FP64.
+// One table of cases holds every operation of every back end to plain FP64.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <map>
 
 #include "linocut/error.h"
@@ -39,16 +40,22 @@ class Operation : public testing::TestWithParam<std::tuple<std::string, Case>> {
 TEST_P(Operation, MatchesReference) {
   const auto& [device, test_case] = GetParam();
   const Opened& opened = open_once(device);
-  if (!opened.backend && device == "cuda") GTEST_SKIP() << opened.why_not;
+  if (!opened.backend && device != "cpu") GTEST_SKIP() << opened.why_not;
   ASSERT_TRUE(opened.backend) << opened.why_not;
   Rig rig(*opened.backend);
   test_case.check(rig);
   rig.expect_guards_intact();
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    , Operation, testing::Combine(testing::Values("cpu", "cuda"), testing::ValuesIn(all_cases())),
-    [](const auto& info) { return std::get<0>(info.param) + "_" + std::get<1>(info.param).name; });
+INSTANTIATE_TEST_SUITE_P(, Operation,
+                         testing::Combine(testing::Values("cpu", "cuda", "cuda-portable"),
+                                          testing::ValuesIn(all_cases())),
+                         [](const auto& info) {
+                           std::string name =
+                               std::get<0>(info.param) + "_" + std::get<1>(info.param).name;
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
 
 }  // namespace
 }  // namespace linocut::test

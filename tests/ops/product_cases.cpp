@@ -299,7 +299,9 @@ std::vector<Case> product_cases() {
          gated(type, {200, 264, 72}, op::Gating::kBounded),
          adapted_gated(type, {200, 264, 72}, false), adapted_gated(type, {1100, 2056, 72}, true),
          linear("low_rank", type, {1100, 1032, 72}, {.low_rank = true}),
-         linear("linear", type, {500, 288, 72}),
+         // Several tiles for each block, some of which have no term.
+         linear("low_rank", type, {4128, 3840, 72}, {.low_rank = true}),
+         adapted_gated(type, {4128, 1920, 72}, false), linear("linear", type, {500, 288, 72}),
          linear("gelu_gate", type, {300, 264, 72},
                 {.bias = true, .residual = true, .gelu_and_gate = true})});
   }

@@ -1,12 +1,30 @@
 include(${PROJECT_SOURCE_DIR}/cmake/cutlass.cmake)
 
-add_library(linocut_cuda MODULE
-  backend.cpp device.cpp lookahead.cpp transfers.cpp sm90/tensor_map.cpp gemm/plan.cpp
-  attention/attention.cu attention/cut.cpp attention/packed.cu
-  gemm/gated.cu gemm/linear.cu gemm/linear_f32.cu gemm/qkv.cu gemm/qkv_packed.cu
-  delta_rule.cu elementwise.cu expand.cu group_norm.cu mean_row.cu row_pass.cu softmax.cu)
-set_target_properties(linocut_cuda PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES 90a-real)
-target_include_directories(linocut_cuda SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
-target_compile_options(linocut_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
-target_link_libraries(linocut_cuda PRIVATE linocut_core CUDA::cudart_static)
-install(TARGETS linocut_cuda LIBRARY DESTINATION ${LINOCUT_MODULE_DIR})
+function(linocut_cuda_module name)
+  add_library(${name} MODULE ${ARGN}
+    backend.cpp device.cpp lookahead.cpp transfers.cpp gemm/schedule.cpp
+    attention/attention.cu attention/packed.cu
+    gemm/gated.cu gemm/linear.cu gemm/linear_f32.cu gemm/qkv.cu gemm/qkv_packed.cu
+    delta_rule.cu elementwise.cu expand.cu group_norm.cu mean_row.cu row_pass.cu softmax.cu)
+  # Both may be loaded at once, and they use the same names.
+  set_target_properties(${name} PROPERTIES CUDA_STANDARD 20 CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+  target_include_directories(${name} SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
+  target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
+  target_link_libraries(${name} PRIVATE linocut_core CUDA::cudart_static)
+  install(TARGETS ${name} LIBRARY DESTINATION ${LINOCUT_MODULE_DIR})
+endfunction()
+
+linocut_cuda_module(linocut_cuda sm90/cut.cpp sm90/gemm_plan.cpp sm90/tensor_map.cpp)
+set_target_properties(linocut_cuda PROPERTIES CUDA_ARCHITECTURES 90a-real)
+
+# The sources are compiled twice, without FP8 instructions and with them, and assembled for each
+# card. Hopper gets Ampere's, to test them. Later cards compile the second for themselves.
+set(blackwell "")
+if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+  set(blackwell ",sm_100,sm_120")
+endif()
+set(cards "-gencode=arch=compute_80,code=[sm_80,sm_90]" "-gencode=arch=compute_89,code=[sm_89${blackwell},compute_89]")
+linocut_cuda_module(linocut_cuda_portable sm80/gemm_plan.cpp)
+set_target_properties(linocut_cuda_portable PROPERTIES CUDA_ARCHITECTURES OFF)
+target_compile_definitions(linocut_cuda_portable PRIVATE LINOCUT_PORTABLE)
+target_compile_options(linocut_cuda_portable PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cards};-Xfatbin=-compress-all>")

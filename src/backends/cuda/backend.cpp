@@ -14,13 +14,7 @@ namespace {
 // A context takes 0.56 GB on an H100.
 constexpr int64_t kRuntimeBytes = 600'000'000;
 
-int attribute(cudaDeviceAttr which, int index) {
-  int value = 0;
-  check(cudaDeviceGetAttribute(&value, which, index), "query the card");
-  return value;
-}
-
-DeviceInfo select_card(int index) {
+cudaDeviceProp find_card(int index) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status != cudaSuccess) {
@@ -30,23 +24,29 @@ DeviceInfo select_card(int index) {
   if (index >= count) fail("there is no cuda:{}. The last card is cuda:{}.", index, count - 1);
   cudaDeviceProp card{};
   check(cudaGetDeviceProperties(&card, index), "query the card");
-  if (card.major != 9) {
+  if (card.major < 8) {
     fail(
-        "{} has compute capability {}.{}, and the CUDA back end needs 9.0 (H100, H200). Choose "
+        "{} has compute capability {}.{}, and the CUDA back end needs 8.0 (Ampere) or later. "
+        "Choose "
         "another card, or use --device cpu.",
         card.name, card.major, card.minor);
   }
+  return card;
+}
+
+DeviceInfo select_card(int index, const cudaDeviceProp& card) {
   check(cudaSetDevice(index), "start on the card");
-  return {fmt::format("cuda:{}", index), card.name,
+  return {fmt::format("cuda:{}", index),
+          fmt::format("{}{}", card.name, kPortable ? " (portable kernels)" : ""),
           int64_t{card.multiProcessorCount} * card.maxThreadsPerMultiProcessor, kRuntimeBytes};
 }
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int index)
-      : index_(index), info_(select_card(index)), transfers_(stream_.get()) {
+  CudaBackend(int index, const cudaDeviceProp& card)
+      : index_(index), info_(select_card(index, card)), transfers_(stream_.get()) {
     workspace_ = allocate(Device::kWorkspaceBytes);
-    device_ = {stream_.get(), attribute(cudaDevAttrMultiProcessorCount, index), workspace_.get()};
+    device_ = {stream_.get(), card.multiProcessorCount, workspace_.get()};
   }
 
   DeviceInfo info() const override { return info_; }
@@ -139,5 +139,8 @@ class CudaBackend final : public Backend {
 }  // namespace linocut::cuda
 
 linocut::Backend* linocut_create_backend(int device_index) {
-  return new linocut::cuda::CudaBackend(device_index);
+  using namespace linocut::cuda;
+  const cudaDeviceProp card = find_card(device_index);
+  if (!kPortable && card.major != 9) return nullptr;
+  return new CudaBackend(device_index, card);
 }

@@ -1,6 +1,4 @@
 // A warp takes one row of the weight.
-#include <cuda_fp16.h>
-
 #include "backends/cuda/kernels.h"
 #include "backends/cuda/launch.cuh"
 #include "backends/cuda/vectors.cuh"
@@ -27,11 +25,6 @@ __device__ __forceinline__ void for_each_load(const uint2* row, int count, Visit
       if (first + 32 * i < count) visit(first + 32 * i, loaded[i]);
     }
   }
-}
-
-// Every E4M3 value is exact in FP16.
-__device__ __forceinline__ float2 unpack_fp8(uint16_t pair) {
-  return __half22float2(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
 }
 
 __device__ __forceinline__ void expand_fp8(const op::Expand& op, int row) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
 #include <cstdint>
@@ -21,18 +22,38 @@ __device__ __forceinline__ float2 unpack_bf16(uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
 }
 
-__device__ __forceinline__ uint32_t pack_fp8(float a, float b, float c, float d) {
-  uint32_t packed;
-  asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
-      "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
-      : "=r"(packed)
-      : "f"(a), "f"(b), "f"(c), "f"(d));
-  return packed;
-}
-
 // The low byte of each.
 __device__ __forceinline__ uint32_t pack_bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
   return __byte_perm(__byte_perm(a, b, 0x40), __byte_perm(c, d, 0x40), 0x5410);
+}
+
+// Ampere has no instructions for FP8.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
+constexpr bool kHasFp8 = false;
+#else
+constexpr bool kHasFp8 = true;
+#endif
+
+__device__ __forceinline__ uint32_t pack_fp8(float a, float b, float c, float d) {
+  if constexpr (kHasFp8) {
+    uint32_t packed;
+    asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
+        "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
+        : "=r"(packed)
+        : "f"(a), "f"(b), "f"(c), "f"(d));
+    return packed;
+  } else {
+    return pack_bytes(to_fp8(a), to_fp8(b), to_fp8(c), to_fp8(d));
+  }
+}
+
+// Every E4M3 value is exact in FP16.
+__device__ __forceinline__ float2 unpack_fp8(uint16_t pair) {
+  if constexpr (kHasFp8) {
+    return __half22float2(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
+  } else {
+    return {from_fp8(pair), from_fp8(pair >> 8)};
+  }
 }
 
 // Each signed integer, clamped to a byte from 0 to 255.

@@ -8,11 +8,7 @@ namespace {
 
 template <typename Math>
 void run_in_bf16(const Device& device, const op::Attention& op) {
-  const auto map = [&](int rows) {
-    return make_tensor_map(op.qkv, {op.heads.dim, op.heads.slots(), op.qkv.rows},
-                           {op.heads.dim * 2, op.qkv.row_bytes}, {1, rows});
-  };
-  run<Math>(device, op, {map(kMmaRows), map(Math::kKeys)});
+  run(device, Plan<Math>{{{op, kMmaRows}, {op, Math::kKeys}}, op});
 }
 
 }  // namespace
@@ -21,7 +17,7 @@ void run_in_bf16(const Device& device, const op::Attention& op) {
 void run(const Device& device, const op::Attention& op) {
   using attention::Bf16Math;
   if (op.packed) {
-    attention::run<attention::EightBitMath>(device, op, {PackedHeads(op.qkv)});
+    attention::run(device, attention::Plan<attention::EightBitMath>{{PackedHeads(op.qkv)}, op});
   } else if (op.heads.dim > op::kHeadDim || op.heads.gated) {
     attention::run_in_bf16<Bf16Math<op::kMaxHeadDim>>(device, op);
   } else {

@@ -14,20 +14,13 @@ struct HeadTile {
   static __device__ constexpr int offset_of(int channel) {
     return channel / kBoxChannels * kBoxBytes + channel % kBoxChannels * 2;
   }
-
-  __device__ void load(const CUtensorMap& map, int head, int part, int token, uint64_t* barrier) {
-    for (int box = 0; box < kChannels / kBoxChannels; ++box) {
-      copy_box(map, {part * kDim + box * kBoxChannels, head, token}, boxes[box], barrier);
-    }
-  }
 };
 
-// Both products in BF16. Narrower heads are padded with zeros by the copy engine.
+// Both products in BF16. Narrower heads are padded with zeros as they load.
 template <int kChannels>
 class Bf16Math {
  public:
-  // The most whose scores and weights fit beside the result in a third of the registers.
-  static constexpr int kKeys = 80;
+  static constexpr int kKeys = kBf16Keys;
   static constexpr int kParts = kChannels / kDim;
   static constexpr int kSlots = 4 / kParts;
   using Queries = HeadTile<kMmaRows, kChannels>;
@@ -36,14 +29,13 @@ class Bf16Math {
   struct Scratch {};
 
   struct Source {
-    CUtensorMap queries;  // both [channel, head, token] over the same tensor
-    CUtensorMap context;
+    HeadReader queries, context;
 
-    __device__ void load_queries(Queries& to, int head, int first, uint64_t* barrier) const {
-      to.load(queries, head, 0, first, barrier);
+    __device__ void load_queries(Queries& to, int head, int first, Arrival arrival) const {
+      queries.load(to.boxes, 0, head, first, arrival);
     }
-    __device__ void load(auto& to, int head, int part, int step, uint64_t* barrier) const {
-      to.load(context, head, part, step * kKeys, barrier);
+    __device__ void load(auto& to, int head, int part, int step, Arrival arrival) const {
+      context.load(to.boxes, part * kDim, head, step * kKeys, arrival);
     }
   };
 
@@ -54,13 +46,13 @@ class Bf16Math {
   __device__ __forceinline__ void start_scores(const Queries& own_queries, const Keys& tile) {
     const Operand queries(&own_queries);
     const Operand keys(&tile);
-    cute::warpgroup_arrive();
+    begin_products();
 #pragma unroll
     for (int channel = 0; channel < kChannels; channel += 16) {
       mma<Bf16>(scores_, queries.at(Queries::offset_of(channel)), keys.at(Keys::offset_of(channel)),
                 channel > 0);
     }
-    cute::warpgroup_commit_batch();
+    commit_products();
   }
 
   template <bool kFirst>
@@ -97,14 +89,14 @@ class Bf16Math {
   __device__ __forceinline__ void start_mixing(const Values& tile, int /*step*/) {
     const Operand values(&tile, Values::kBoxBytes);
     mixed_.fence();
-    for (uint32_t& pair : weights_) cute::warpgroup_fence_operand(pair);
-    cute::warpgroup_arrive();
+    for (uint32_t& pair : weights_) fence_register(pair);
+    begin_products();
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
-      mma_from_registers<Bf16, gmma::Major::MN>(mixed_, &weights_[key / 4],
-                                                values.at(key * kTileRowBytes));
+      mma_from_registers<Bf16, /*kTransposed=*/true>(mixed_, &weights_[key / 4],
+                                                     values.at(key * kTileRowBytes));
     }
-    cute::warpgroup_commit_batch();
+    commit_products();
   }
 
   // Brings the values mixed so far to the offset of the latest weights.

@@ -22,23 +22,24 @@ class EightBitMath {
   using Values = PackedBlock::Columns;
   // What each thread has mixed before the latest few tiles.
   struct Scratch {
-    float4 sums[kDim / 8][kGroupThreads];
-    float2 totals[kGroupThreads];
-    float2 offsets[kGroupThreads];
+    static constexpr int kThreads = kPortable ? 1 : kGroupThreads;
+    float4 sums[kDim / 8][kThreads];
+    float2 totals[kThreads];
+    float2 offsets[kThreads];
   };
 
   struct Source {
     PackedHeads heads;
 
     // In two halves, since they may lie in two blocks.
-    __device__ void load_queries(Queries& to, int head, int first, uint64_t* barrier) const {
+    __device__ void load_queries(Queries& to, int head, int first, Arrival arrival) const {
       for (int row = 0; row < kMmaRows; row += kMmaRows / 2) {
         copy_bytes(heads.at(head, first + row).rows.codes[(first + row) % kKeys / 8],
-                   to.codes[row / 8], sizeof to / 2, barrier);
+                   to.codes[row / 8], sizeof to / 2, arrival);
       }
     }
-    __device__ void load(auto& to, int head, int /*part*/, int step, uint64_t* barrier) const {
-      copy_bytes(&heads.at(head, step * kKeys), &to, sizeof to, barrier);
+    __device__ void load(auto& to, int head, int /*part*/, int step, Arrival arrival) const {
+      copy_bytes(&heads.at(head, step * kKeys), &to, sizeof to, arrival);
     }
   };
 
@@ -59,12 +60,12 @@ class EightBitMath {
 #pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) products_.values[i] = __float_as_uint(kBias);
     products_.fence();
-    cute::warpgroup_arrive();
+    begin_products();
 #pragma unroll
     for (int channel = 0; channel < kDim; channel += kMmaDepthBytes) {
       mma<int8_t>(products_, queries.at(channel * 8), keys.at(channel * 8));
     }
-    cute::warpgroup_commit_batch();
+    commit_products();
   }
 
   template <bool kFirst>
@@ -101,21 +102,21 @@ class EightBitMath {
     const Operand values = Operand::unswizzled(tile.codes, sizeof tile.codes[0], 128);
     mixed_.fence();
 #pragma unroll
-    for (uint32_t& four : weights_) cute::warpgroup_fence_operand(four);
-    cute::warpgroup_arrive();
+    for (uint32_t& four : weights_) fence_register(four);
+    begin_products();
 #pragma unroll
     for (int key = 0; key < kKeys; key += kMmaDepthBytes) {
-      mma_from_registers<Fp8, gmma::Major::K>(mixed_, &weights_[key / 8],
-                                              values.at(key * PackedBlock::kValueChannels),
-                                              key > 0 || step % kTilesPerSum != 0);
+      mma_from_registers<Fp8, /*kTransposed=*/false>(mixed_, &weights_[key / 8],
+                                                     values.at(key * PackedBlock::kValueChannels),
+                                                     key > 0 || !starts_a_sum(step));
     }
-    cute::warpgroup_commit_batch();
+    commit_products();
   }
 
   __device__ __forceinline__ void settle(int step) {
     mixed_.fence();
     if (moved_) scale_rows(mixed_, correction_[0], correction_[1]);
-    if (step % kTilesPerSum != 0) return;
+    if (kPortable || !starts_a_sum(step)) return;
     if (step > kTilesPerSum) add_earlier_sums();
     const int thread = threadIdx.x % kGroupThreads;
 #pragma unroll
@@ -131,7 +132,7 @@ class EightBitMath {
     const op::Heads& heads = plan.op.heads;
     const float scale = plan.source.heads.at(heads.key_slot(task.head) + heads.keys, 0).head_scale;
     mixed_.fence();
-    if (task.steps > kTilesPerSum) add_earlier_sums();
+    if (!kPortable && task.steps > kTilesPerSum) add_earlier_sums();
     scale_rows(mixed_, scale / total(0), scale / total(1));
     return mixed_;
   }
@@ -143,8 +144,13 @@ class EightBitMath {
   // Products start from here, so that none is negative.
   static constexpr float kBias = 0x1p22F * kCode;
   // FP8 tensor cores cut each term to 13 bits of the running sum. Over thousands of keys, that
-  // would lose a tenth of the weights' total, so the sums are set aside now and then.
+  // would lose a tenth of the weights' total, so the sums are set aside now and then. The portable
+  // product adds outside the tensor cores, and has no such need.
   static constexpr int kTilesPerSum = 6;
+
+  static __device__ bool starts_a_sum(int step) {
+    return (kPortable ? step : step % kTilesPerSum) == 0;
+  }
 
   static __device__ float factor_of(float codes) {
     return exp2_approx(codes * 0x1p100F * (0x1p49F / op::kCodesPerOctave));

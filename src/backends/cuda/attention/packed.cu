@@ -1,5 +1,3 @@
-#include <cuda_fp16.h>
-
 #include "backends/cuda/attention/packed.cuh"
 #include "backends/cuda/launch.cuh"
 #include "backends/cuda/vectors.cuh"
@@ -7,12 +5,9 @@
 namespace linocut::cuda {
 namespace {
 
-__device__ __forceinline__ uint32_t scale_codes(uint32_t codes, __half2 factor) {
-  const auto scaled = [&](uint16_t pair) -> uint32_t {
-    const __half2 values = __nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3);
-    return __nv_cvt_halfraw2_to_fp8x2(values * factor, __NV_SATFINITE, __NV_E4M3);
-  };
-  return scaled(codes) | scaled(codes >> 16) << 16;
+__device__ __forceinline__ uint32_t scale_codes(uint32_t codes, float factor) {
+  const float2 low = unpack_fp8(codes), high = unpack_fp8(codes >> 16);
+  return pack_fp8(low.x * factor, low.y * factor, high.x * factor, high.y * factor);
 }
 
 // Scales are so coarse that most groups have the head's already, and are left alone.
@@ -40,7 +35,7 @@ __global__ __launch_bounds__(op::kHeadDim) void unify_kernel(const PackedHeads p
   }
   for (int group = 0; group < PackedBlock::kGroups; ++group) {
     if (!(scales[group] < largest)) continue;
-    const __half2 factor = __float2half2_rn(scales[group] / largest);
+    const float factor = scales[group] / largest;
     const auto [x, y, z, w] = codes[group];
     own.columns.codes[group][threadIdx.x] = {scale_codes(x, factor), scale_codes(y, factor),
                                              scale_codes(z, factor), scale_codes(w, factor)};

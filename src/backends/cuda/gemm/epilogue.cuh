@@ -1,9 +1,12 @@
 #pragma once
 
-#include "backends/cuda/gemm/plan.h"
-#include "backends/cuda/sm90/mma.cuh"
+#include "backends/cuda/fragment.cuh"
+#include "backends/cuda/gemm/schedule.h"
 
 namespace linocut::cuda::gemm {
+
+template <typename Epilogue>
+concept TakesF32 = Epilogue::kF32;
 
 // Starts a BF16 tile on its way to the L2 cache, a whole product before it is needed.
 __device__ __forceinline__ void prefetch_result(const Tensor& out, const Schedule& schedule,
@@ -68,44 +71,20 @@ struct Sums {
     }
   }
 
-  // To kCount pairs from kFirst on, which begin at the layer's output `output`.
-  template <int kFirst, int kCount>
-  __device__ void add(const LowRank& term, int output) const {
-    const int first = output - term.first;
-    const int outputs = term.up.rows;
-    if (first >= outputs || first + 8 * kCount <= 0) return;
-#pragma unroll 1
-    for (int part = threadIdx.x % 4; part * 8 < term.up.cols; part += 4) {
-      const auto reduced = [&](int row) {
-        return row < 0 ? uint4{} : term.reduced.row<uint4>(row)[part];
-      };
-      const uint4 upper = reduced(product_row(0));
-      const uint4 lower = reduced(product_row(1));
+  // layer(x) is the product of codes, scaled, plus any low-rank terms, plus the bias.
+  template <bool kGated>
+  __device__ void scale(const Tensor& x, const Layer& layer) const {
+    if (x.scales == nullptr) return;
+    float by_row[kRows];
 #pragma unroll
-      for (int pair = 0; pair < kCount; ++pair) {
-        const int row = first + 8 * pair + threadIdx.x % 32 / 4;
-        const uint4 up = row >= 0 && row < outputs ? term.up.row<uint4>(row)[part] : uint4{};
-        warp_mma(&at(0, kFirst + pair, 0), upper, lower, up);
-      }
-    }
+    for (int row = 0; row < kRows; ++row) by_row[row] = x.scales[max(product_row(row), 0)];
+    with_columns<kGated>(layer.weight.scales,
+                         [&](float& sum, int row, float scale) { sum *= by_row[row] * scale; });
   }
 
-  // From the product of codes to layer(x). Rows that have no input stay zero.
-  template <bool kGated, bool kLowRank>
-  __device__ void complete(const Tensor& x, const Layer& layer) const {
-    if (x.scales != nullptr) {
-      float by_row[kRows];
-#pragma unroll
-      for (int row = 0; row < kRows; ++row) by_row[row] = x.scales[max(product_row(row), 0)];
-      with_columns<kGated>(layer.weight.scales,
-                           [&](float& sum, int row, float scale) { sum *= by_row[row] * scale; });
-    }
-#pragma unroll 1
-    for (int i = 0; kLowRank && i < layer.term_count; ++i) {
-      add<0, kGated ? kPairs / 2 : kPairs>(layer.terms[i], tile.col);
-      if constexpr (kGated)
-        add<kPairs / 2, kPairs / 2>(layer.terms[i], schedule.outputs + tile.col);
-    }
+  // Rows that have no input stay zero.
+  template <bool kGated>
+  __device__ void add_bias(const Layer& layer) const {
     if (layer.bias.empty()) return;
     const float real[kRows] = {product_row(0) < 0 ? 0.0F : 1, product_row(1) < 0 ? 0.0F : 1};
     with_columns<kGated>(layer.bias.row<float>(0),

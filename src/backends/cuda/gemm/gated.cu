@@ -75,14 +75,11 @@ struct SecondHalfEpilogue {
 }  // namespace gemm
 
 void run(const Device& device, const op::GatedLinear& op) {
-  using gemm::Shape;
   gemm::Problem problem = gemm::matrix_problem(op.x, op.layer.weight, op.out);
   if (op.only_b)
-    return gemm::run<Shape<192, 128>, Shape<64, 128>>(device, problem,
-                                                      gemm::SecondHalfEpilogue{op});
+    return gemm::run<gemm::SecondHalfShapes>(device, problem, gemm::SecondHalfEpilogue{op});
   problem.gated = true;
-  gemm::run<Shape<192, 128>, Shape<128, 128>, Shape<64, 192>, Shape<64, 64>>(
-      device, problem, gemm::GatedEpilogue{op});
+  gemm::run<gemm::GatedShapes>(device, problem, gemm::GatedEpilogue{op});
 }
 
 }  // namespace linocut::cuda

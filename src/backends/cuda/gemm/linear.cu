@@ -7,8 +7,7 @@ namespace {
 
 void run_linear(const Device& device, const Problem& problem, const op::Linear& op) {
   if (op.x.type == DType::kF32) return run_in_f32(device, problem, op);
-  run<Shape<192, 128>, Shape<128, 144>, Shape<192, 96>, Shape<128, 128>, Shape<64, 128>,
-      Shape<192, 32>, Shape<64, 32>>(device, problem, LinearEpilogue<false>{op});
+  run<LinearShapes>(device, problem, LinearEpilogue<false>{op});
 }
 
 }  // namespace

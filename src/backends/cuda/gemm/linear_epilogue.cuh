@@ -30,7 +30,7 @@ struct LinearEpilogue {
         if (pair * 8 >= limit) continue;
         const float2 values{sums.at(row, pair, 0), sums.at(row, pair, 1)};
         if (kF32 && op.accumulate) {
-          atomicAdd(&pairs[pair * 4], values);
+          AddTo()(&pairs[pair * 4], values);
         } else {
           pairs[pair * 4] = values;
         }

@@ -9,8 +9,7 @@ namespace {
 
 template <op::Pairing kPairing>
 void run_qkv(const Device& device, const op::QkvLinear& op) {
-  run<Shape<192, 128>, Shape<128, 128>, Shape<64, 128>>(
-      device, matrix_problem(op.x, op.layer.weight, op.out), QkvEpilogue<kPairing>{op});
+  run<HeadShapes>(device, matrix_problem(op.x, op.layer.weight, op.out), QkvEpilogue<kPairing>{op});
 }
 
 }  // namespace

@@ -120,6 +120,7 @@ struct PackingEpilogue : QkvEpilogue<kPairing> {
   __device__ void finish(const Head& sums) const {
     // One block of a pair may have a tile outside the result.
     if (sums.tile.y > 0 || sums.tile.col >= sums.schedule.outputs) return;
+    if (sums.tile.x + sums.first_row >= packed.blocks_per_head * PackedBlock::kTokens) return;
     this->prepare(sums);
     append(sums);
     const op::Heads& heads = this->op.rotation.heads;
@@ -165,9 +166,9 @@ template <op::Pairing kPairing>
 void run_packing(const Device& device, const op::QkvLinear& op) {
   const PackingEpilogue<kPairing> epilogue{
       {op}, PackedHeads(op.out), estimate_key_centre(device, op)};
-  // Tiles of exactly the padding's height write every token that attention will read.
-  run<Shape<op::kPackedPadding, kHeadDim>>(device, matrix_problem(op.x, op.layer.weight, op.out),
-                                           epilogue);
+  Problem problem = matrix_problem(op.x, op.layer.weight, op.out);
+  problem.row_multiple = op::kPackedPadding;  // attention reads those tokens too
+  run<PackingShapes>(device, problem, epilogue);
   unify_value_scales(device, epilogue.packed, op.rotation.heads);
 }
 

@@ -7,26 +7,19 @@
 #include <cute/arch/cluster_sm90.hpp>
 #include <cute/arch/copy_sm90_tma.hpp>
 
+#include "backends/cuda/fragment.cuh"
 #include "backends/cuda/launch.cuh"
-#include "backends/cuda/vectors.cuh"
 
 // How tiles reach the tensor cores: one thread has the copy engine fill a ring of slots in shared
 // memory, and warpgroups consume them. Two blocks may form a pair that shares what it loads.
 namespace linocut::cuda {
 
-constexpr int kGroupThreads = 128;
-constexpr int kMaxSharedBytes = 227 * 1024;
+// What a copy reports to.
+using Arrival = uint64_t*;
 
 // The shuffle tells the compiler that the value is the same across the warp.
 __device__ __forceinline__ int warpgroup_index() {
   return __shfl_sync(kWholeWarp, threadIdx.x / kGroupThreads, 0);
-}
-
-template <typename Storage>
-__device__ __forceinline__ Storage& shared_storage() {
-  static_assert(sizeof(Storage) <= kMaxSharedBytes);
-  extern __shared__ __align__(1024) std::byte memory[];
-  return *reinterpret_cast<Storage*>(memory);
 }
 
 // The barriers of a ring. Both sides count the slots that they have passed, without wrapping.

@@ -4,8 +4,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "backends/cuda/device.h"
-
 namespace linocut::cuda {
 namespace {
 
@@ -21,12 +19,13 @@ auto find_encoder() {
 }  // namespace
 
 CUtensorMap make_tensor_map(const Tensor& tensor, std::array<int64_t, 3> extents,
-                            std::array<int64_t, 2> stride_bytes, std::array<int, 2> box) {
+                            std::array<int64_t, 2> stride_bytes, std::array<int, 2> box,
+                            int row_bytes) {
   static const auto encode = find_encoder();
   const int element_bytes = size_of(tensor.type);
   cuuint64_t sizes[3];
   cuuint64_t strides[2];
-  cuuint32_t box_sizes[3] = {static_cast<cuuint32_t>(kTileRowBytes / element_bytes)};
+  cuuint32_t box_sizes[3] = {static_cast<cuuint32_t>(row_bytes / element_bytes)};
   const cuuint32_t steps[3] = {1, 1, 1};
   std::copy(extents.begin(), extents.end(), sizes);
   std::copy(stride_bytes.begin(), stride_bytes.end(), strides);
@@ -37,10 +36,10 @@ CUtensorMap make_tensor_map(const Tensor& tensor, std::array<int64_t, 3> extents
                                    : element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
                                                         : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   CUtensorMap map;
-  const CUresult status =
-      encode(&map, type, 3, tensor.data, sizes, strides, box_sizes, steps,
-             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status = encode(
+      &map, type, 3, tensor.data, sizes, strides, box_sizes, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw std::logic_error("the driver refused a tensor map with code " + std::to_string(status));
   }

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <span>
-
-#include "backends/cuda/device.h"
-#include "backends/cuda/sm90/tensor_map.h"
 #include "ops/ops.h"
 
 // Every product is a convolution: a matrix is an image one pixel high, under a filter of one tap.
@@ -16,12 +12,33 @@ struct Problem {
   Grid grid;        // of x, or a longer row of pixels, whose rest reads as zeros
   int taps_per_side = 1;
   int phases_per_side = 1;
-  bool gated = false;  // two weight rows, `outputs` apart, for each column
+  bool gated = false;    // two weight rows, `outputs` apart, for each column
+  int row_multiple = 1;  // tiles cover the rows up to a multiple of this
+
+  int64_t tap_bytes() const {
+    const int taps = taps_per_side * taps_per_side;
+    return taps > 1 ? weight.cols / taps * size_of(weight.type) : weight.row_bytes;
+  }
 };
+
+inline Problem matrix_problem(const Tensor& x, const Tensor& weight, const Tensor& out) {
+  return {x, weight, static_cast<int>(out.cols), {static_cast<int>(out.rows), 1}};
+}
 
 struct TileShape {
   int rows = 0;
   int cols = 0;  // weight rows
+};
+
+// A kernel's candidates, each a type with kRows and kCols.
+template <typename... Shapes>
+struct ShapeList {
+  static constexpr TileShape kSizes[] = {{Shapes::kRows, Shapes::kCols}...};
+
+  static void with(TileShape chosen, auto visit) {
+    ((chosen.rows == Shapes::kRows && chosen.cols == Shapes::kCols ? visit(Shapes()) : void()),
+     ...);
+  }
 };
 
 // What the two blocks of a pair load half each of, and send to both.
@@ -66,15 +83,26 @@ struct Schedule {
   LINOCUT_SHARED Tile tile(int unit, int rank) const {
     const int phase = unit % phases();
     const int place = unit / phases();
-    const int top = place / (band * units_across) * band;
-    const int height = units_down - top < band ? units_down - top : band;
-    const int within = place - top * units_across;
-    int down = top + within % height;
+    const int first = place / (band * units_across) * band;
+    const int height = units_down - first < band ? units_down - first : band;
+    const int within = place - first * units_across;
+    int down = first + within % height;
     int across = within / height;
     if (shared == Shared::kWeights) down = 2 * down + rank;
     if (shared == Shared::kInputs) across = 2 * across + rank;
     return {down % patches_across * patch.width, down / patches_across * patch.height,
             across * tile_outputs, phase % 2, phase / 2};
+  }
+
+  // The input pixel that a tile's row sees under the first tap.
+  LINOCUT_SHARED int left(const Tile& tile, int row) const {
+    return tile.x + x_of(row) + tile.phase_x - (taps_per_side > 1 ? 1 : 0);
+  }
+  LINOCUT_SHARED int top(const Tile& tile, int row) const {
+    return tile.y + y_of(row) + tile.phase_y - (taps_per_side > 1 ? 1 : 0);
+  }
+  LINOCUT_SHARED int first_weight_row(const Tile& tile) const {
+    return (tile.phase_y * 2 + tile.phase_x) * outputs + tile.col;
   }
 
   // The result's row for one of a tile's, or -1 outside the image.
@@ -86,16 +114,8 @@ struct Schedule {
   }
 };
 
-struct Plan {
-  CUtensorMap inputs;   // [channel, x, y]
-  CUtensorMap weights;  // [channel, tap, row]
-  Schedule schedule;
-  TileShape shape;
-  int blocks;
-};
-
-// Chooses the shape that should finish first. The choice never changes the result, since every
-// shape adds each sum's terms in the same order.
-Plan make_plan(const Device& device, const Problem& problem, std::span<const TileShape> shapes);
+// A step takes `step_bytes` of each row, and a band has about `band_rows` rows of pixels.
+Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared, int step_bytes,
+                       int band_rows);
 
 }  // namespace linocut::cuda::gemm

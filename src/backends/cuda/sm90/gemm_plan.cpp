@@ -1,38 +1,11 @@
-#include "backends/cuda/gemm/plan.h"
+#include "backends/cuda/sm90/gemm_plan.h"
 
 #include <algorithm>
 
 namespace linocut::cuda::gemm {
 namespace {
 
-constexpr int kImagePatchShift = 4;
 constexpr int kBandRows = 4608;
-constexpr int kMatrixPatchShift = 30;
-
-Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared) {
-  const bool image = problem.taps_per_side > 1;
-  Schedule schedule{.grid = problem.grid,
-                    .outputs = problem.outputs,
-                    .taps_per_side = problem.taps_per_side,
-                    .phases_per_side = problem.phases_per_side,
-                    .steps_per_tap = static_cast<int>(
-                        ceil_div(problem.x.cols * size_of(problem.x.type), kTileRowBytes)),
-                    .shared = shared,
-                    .product_rows = static_cast<int>(problem.x.rows) * problem.phases_per_side *
-                                    problem.phases_per_side,
-                    .patch = image ? Grid{1 << kImagePatchShift, shape.rows >> kImagePatchShift}
-                                   : Grid{shape.rows, 1},
-                    .patch_shift = image ? kImagePatchShift : kMatrixPatchShift,
-                    .tile_outputs = problem.gated ? shape.cols / 2 : shape.cols};
-  schedule.patches_across = ceil_div(problem.grid.width, schedule.patch.width);
-  const int down = schedule.patches_across * ceil_div(problem.grid.height, schedule.patch.height);
-  const int across = ceil_div(problem.outputs, schedule.tile_outputs);
-  schedule.units_down = ceil_div(down, shared == Shared::kWeights ? 2 : 1);
-  schedule.units_across = ceil_div(across, shared == Shared::kInputs ? 2 : 1);
-  const int bands = ceil_div(int64_t{down} * shape.rows, kBandRows);
-  schedule.band = ceil_div(schedule.units_down, bands);
-  return schedule;
-}
 
 int units_at_once(const Device& device, const Schedule& schedule) {
   return device.multiprocessors / (schedule.paired() ? 2 : 1);
@@ -64,9 +37,9 @@ CUtensorMap map_inputs(const Tensor& x, const Schedule& schedule) {
 CUtensorMap map_weights(const Problem& problem, const Plan& plan) {
   const Tensor& weight = problem.weight;
   const int taps = problem.taps_per_side * problem.taps_per_side;
-  const int64_t tap_bytes = taps > 1 ? weight.cols / taps * size_of(weight.type) : weight.row_bytes;
   const bool halves = problem.gated || plan.schedule.shared == Shared::kWeights;
-  return make_tensor_map(weight, {problem.x.cols, taps, weight.rows}, {tap_bytes, weight.row_bytes},
+  return make_tensor_map(weight, {problem.x.cols, taps, weight.rows},
+                         {problem.tap_bytes(), weight.row_bytes},
                          {1, plan.shape.cols / (halves ? 2 : 1)});
 }
 
@@ -77,7 +50,7 @@ Plan make_plan(const Device& device, const Problem& problem, std::span<const Til
   double best = 0;
   for (const TileShape shape : shapes) {
     for (const Shared shared : {Shared::kNothing, Shared::kInputs, Shared::kWeights}) {
-      const Schedule schedule = make_schedule(problem, shape, shared);
+      const Schedule schedule = make_schedule(problem, shape, shared, kTileRowBytes, kBandRows);
       const double cycles = estimate(device, schedule, shape);
       if (best != 0 && cycles >= best) continue;
       best = cycles;

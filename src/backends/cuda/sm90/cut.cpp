@@ -1,4 +1,4 @@
-#include "backends/cuda/attention/cut.h"
+#include "backends/cuda/sm90/cut.h"
 
 namespace linocut::cuda::attention {
 
