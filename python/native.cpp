@@ -176,7 +176,9 @@ void bind_service(nb::module_& module) {
       .def_rw("max_pixels", &Options::max_pixels)
       .def_rw("max_steps", &Options::max_steps)
       .def_rw("max_count", &Options::max_count);
-  nb::class_<Served>(module, "Service").def(nb::init<const Options&, nb::handle>());
+  nb::class_<Served>(module, "Service")
+      .def(nb::init<const Options&, nb::handle>())
+      .def("is_serving", [](Served& own) { return own.service().is_serving(); });
   nb::class_<Exchange>(module, "Exchange")
       .def(nb::init<std::string, std::string, std::string, Names, const nb::bytes&>())
       .def("answer", &Exchange::answer, nb::keep_alive<1, 2>())

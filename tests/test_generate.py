@@ -29,7 +29,9 @@ def test_an_image_of_a_series_equals_its_seed_alone(model, device, tmp_path):
     assert report["files"] == [str(tmp_path / f"a-{i}.png") for i in (1, 2, 3)]
     assert [image["seed"] for image in report["images"]] == [5, 6, 7]
     assert report["precision"] == {"text_encoder": "bf16", "transformer": "bf16", "vae": "bf16"}
-    assert report["device"].startswith(device) and report["peak_gb"] > 0 and report["seconds"] > 0
+    assert report["device"] == ("cpu" if device == "cpu" else "cuda:0")
+    assert "portable" in report["card"] or device != "cuda-portable"
+    assert report["peak_gb"] > 0 and report["seconds"] > 0
     assert (tmp_path / "a-3.png").read_bytes() == draw(model, tmp_path / "b.png", "--seed", 7, device=device)
     assert Image.open(tmp_path / "a-1.png").tobytes() != Image.open(tmp_path / "a-2.png").tobytes()
 

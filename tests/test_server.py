@@ -246,6 +246,7 @@ def test_a_thousand_mixed_requests_from_32_clients(device, tmp_path):
 
     with Server("--max-queue", 128, device=device) as server, ThreadPoolExecutor(32) as clients:
         process, kinds, sizes = psutil.Process(server.process.pid), Counter(), []
+        files_when_idle = process.num_fds()
         for first in range(0, 1000, 250):
             kinds.update(clients.map(one, range(first, first + 250)))
             metrics = server.wait_for(jobs_running=0, jobs_waiting=0)
@@ -253,4 +254,5 @@ def test_a_thousand_mixed_requests_from_32_clients(device, tmp_path):
         print(kinds, sizes)
         assert (metrics["jobs_total done"], metrics["jobs_total failed"]) == (kinds["valid"], 0)
         # Less than the bodies of two oversized requests.
-        assert sizes[-1][0] - sizes[0][0] < 16 << 20 and sizes[-1][1] < 32 and sizes[-1][2] <= sizes[0][2] + 4
+        assert sizes[-1][0] - sizes[0][0] < 16 << 20
+        assert sizes[-1][1] <= files_when_idle + 4 and sizes[-1][2] <= sizes[0][2] + 4

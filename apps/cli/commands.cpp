@@ -29,15 +29,13 @@ Report run_quantize(const Arguments& arguments, Terminal& terminal) {
   CalibrationOptions& calibration = options.quantization.calibration;
   calibration.steps = arguments.request.steps;
   calibration.cfg = arguments.request.cfg;
-  calibration.memory_limit = options.memory_limit;
   if (!arguments.calibration_prompts.empty())
     calibration.prompts = read_prompts(arguments.calibration_prompts);
   const Stopwatch watch;
-  Report report = model_report(arguments.for_comfy
-                                   ? export_to_comfy(options.source, options.quantization,
-                                                     arguments.output, arguments.force, terminal)
-                                   : quantize(options.source, options.quantization, options.device,
-                                              arguments.output, arguments.force, terminal));
+  Report report = model_report(
+      arguments.for_comfy ? export_to_comfy(options.source, options.quantization, arguments.output,
+                                            arguments.force, terminal)
+                          : quantize(options, arguments.output, arguments.force, terminal));
   report.fields.update({{"output", arguments.output}, {"seconds", watch.seconds()}});
   report.text += fmt::format("Wrote {} in {:.1f} s\n", arguments.output, watch.seconds());
   return report;

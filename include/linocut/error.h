@@ -16,6 +16,12 @@ class TooLarge : public Error {
   using Error::Error;
 };
 
+// The card has failed, and nothing more will run on it in this process.
+class DeviceLost : public Error {
+ public:
+  using Error::Error;
+};
+
 // The observer asked to stop. Nothing partial is left behind.
 class Cancelled : public std::runtime_error {
  public:

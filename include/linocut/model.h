@@ -55,11 +55,12 @@ struct ModelInfo {
 // has no family if it fits none.
 ModelInfo inspect(const std::filesystem::path& path);
 
+struct PipelineOptions;
+
 // Writes a self-contained checkpoint, whole or not at all. `replace` allows it to take the place
 // of an earlier checkpoint, and of nothing else. Only calibration uses the device.
-ModelInfo quantize(const ModelSource& source, const Quantization& quantization,
-                   const std::string& device, const std::filesystem::path& output, bool replace,
-                   Observer& observer);
+ModelInfo quantize(const PipelineOptions& options, const std::filesystem::path& output,
+                   bool replace, Observer& observer);
 
 // The transformer alone, as one safetensors file for ComfyUI. `replace` allows it to take the place
 // of a file.

@@ -32,7 +32,6 @@ struct CalibrationOptions {
   std::optional<int> side;           // of their images
   std::optional<int> steps;
   std::optional<float> cfg;
-  std::optional<int64_t> memory_limit;  // as in PipelineOptions
 };
 
 // Patterns are shell wildcards over names such as "transformer/layers.0.attention.to_q". Layers

@@ -48,6 +48,7 @@ class ServiceOptions:
 
 class Service:
     def __init__(self, options: ServiceOptions, listener: _Listener, /) -> None: ...
+    def is_serving(self) -> bool: ...
 
 class Exchange:
     status: int

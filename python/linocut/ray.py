@@ -88,6 +88,11 @@ class _Replica:
         self._service = _native.Service(chosen, Listener())
         self._threads = ThreadPoolExecutor(_most_at_once(service))
 
+    def check_health(self) -> None:
+        """Ray replaces a replica that fails this."""
+        if not self._service.is_serving():
+            raise _native.Error("the card has failed.")
+
     async def __call__(self, request: Request) -> Response:
         body = bytearray()
         async for part in request.stream():

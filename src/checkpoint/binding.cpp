@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "checkpoint/encoded.h"
 #include "checkpoint/names.h"
@@ -85,7 +86,7 @@ std::optional<StoredTensor> as_tensor(const std::vector<float>& smoothing) {
   return in_memory("a smoothing vector", {std::ssize(smoothing)}, smoothing);
 }
 
-// How a stored matrix runs. Hopper multiplies two INT8 or two E4M3 operands, so other types are
+// How a stored matrix runs. A card multiplies two INT8 or two E4M3 operands, so other types are
 // expanded for each use, except MXFP8, whose block scales fit in FP8's own exponent.
 struct ForeignForm {
   SchemeForm types;
@@ -120,9 +121,12 @@ bool share_one_pass(const std::vector<ForeignForm>& forms, BoundLayer& bound) {
       !std::ranges::all_of(forms, fits)) {
     return false;
   }
-  std::vector<float> factors;
-  for (const ForeignForm& form : forms)
-    factors.insert(factors.end(), form.smoothing.begin(), form.smoothing.end());
+  std::vector<float> factors = forms[0].smoothing;
+  for (size_t i = 1; i < forms.size(); ++i) {
+    std::ranges::transform(forms[i].smoothing, forms[i - 1].smoothing, std::back_inserter(factors),
+                           std::divides());
+  }
+  if (!std::ranges::all_of(factors, [](float ratio) { return std::isnormal(ratio); })) return false;
   const Shape shape{std::ssize(forms), bound.layer->weight.cols};
   bound.layer->input = {first.input, Tensor::shaped(DType::kF32, shape[0], shape[1])};
   bound.bindings.push_back({bound.names[0] + kSmoothingSuffix,

@@ -1,9 +1,13 @@
 #include "core/host_memory.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <fstream>
 #include <limits>
 #include <string>
+
+#include "core/fail.h"
 
 namespace linocut {
 namespace {
@@ -33,5 +37,17 @@ int64_t free_host_bytes() {
 }
 
 int64_t peak_host_bytes() { return bytes_under("/proc/self/status", "VmHWM:"); }
+
+std::shared_ptr<std::byte> map_memory(int64_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) {
+    fail(
+        "too little memory: the system refused {:.2f} GB. Raise the process's memory limit, "
+        "choose a smaller size, or use a quantized model.",
+        bytes / 1e9);
+  }
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(memory), [bytes](std::byte* block) { munmap(block, bytes); }};
+}
 
 }  // namespace linocut

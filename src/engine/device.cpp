@@ -4,8 +4,10 @@
 
 namespace linocut {
 
-Device::Device(const std::string& name, std::launch when, Observer& observer)
-    : observer_(observer), opening_(std::async(when, open, name)) {}
+Device::Device(const PipelineOptions& options, std::launch when, Observer& observer)
+    : observer_(observer),
+      memory_limit_(options.memory_limit),
+      opening_(std::async(when, open, options.device)) {}
 
 Device::Opened Device::open(const std::string& name) {
   if (name != "auto") return {open_backend(name)};

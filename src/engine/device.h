@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "linocut/observer.h"
+#include "linocut/pipeline.h"
 #include "ops/backend.h"
 
 namespace linocut {
@@ -12,9 +12,10 @@ namespace linocut {
 class Device {
  public:
   // "auto" takes a card if one is usable, and otherwise the CPU, with a notice.
-  Device(const std::string& name, std::launch when, Observer& observer);
+  Device(const PipelineOptions& options, std::launch when, Observer& observer);
 
   Backend& backend();
+  std::optional<int64_t> memory_limit() const { return memory_limit_; }
 
  private:
   struct Opened {
@@ -25,6 +26,7 @@ class Device {
   static Opened open(const std::string& name);
 
   Observer& observer_;
+  std::optional<int64_t> memory_limit_;
   std::future<Opened> opening_;
   std::unique_ptr<Backend> backend_;
 };

@@ -20,15 +20,11 @@ constexpr int64_t kUnpinnedBytes = 2'000'000'000;
 
 Engine::Engine(const PipelineOptions& options, Observer& observer, std::optional<Recipe> recipe)
     : observer_(observer),
-      device_(options.device, std::launch::async, observer),
+      device_(options, std::launch::async, observer),
       model_(options.source, observer),
       quantization_(options.quantization),
       attention_(options.attention),
-      memory_limit_(options.memory_limit),
-      recipe_(std::move(recipe)) {
-  std::optional<int64_t>& for_calibration = quantization_.calibration.memory_limit;
-  if (!for_calibration) for_calibration = memory_limit_;
-}
+      recipe_(std::move(recipe)) {}
 
 Usage Engine::usage() {
   usage_.peak_bytes = backend().peak_bytes();
@@ -84,7 +80,7 @@ void Engine::use_loras(const std::vector<Lora>& loras) {
 
 // For the weights, the LoRAs and the work, as if none of them were there yet.
 int64_t Engine::room() {
-  return room_on(backend(), memory_limit_,
+  return room_on(backend(), device_.memory_limit(),
                  workspace_->bytes() + (weights_ ? weights_->placement().device_bytes : 0) +
                      (adapters_ && adapters_->is_loaded() ? adapters_->bytes() : 0));
 }
@@ -113,7 +109,7 @@ void Engine::make_room(int64_t working, std::string_view what) {
   if (!weights_ || weights_->placement().device_bytes > left) {
     Placement placement = placement_for(left);
     if (placement.device_bytes > left) {
-      fail_to_fit(backend(), memory_limit_, all, all - left + placement.device_bytes, what,
+      fail_to_fit(backend(), device_.memory_limit(), all, all - left + placement.device_bytes, what,
                   "choose a smaller size");
     }
     if (!placement.streamed.empty()) {

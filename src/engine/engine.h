@@ -45,7 +45,6 @@ class Engine {
   OpenModel model_;
   Quantization quantization_;
   AttentionBits attention_;
-  std::optional<int64_t> memory_limit_;
   std::optional<Recipe> recipe_;
   std::optional<Workspace> workspace_;  // once the model is bound
   std::unique_ptr<Weights> weights_;

@@ -71,7 +71,7 @@ Probe probe(const std::string& name, const PipelineOptions& options, const Recip
 Recipe probe_layers(const PipelineOptions& dense, Recipe recipe,
                     const std::vector<Request>& requests, Observer& observer) {
   const auto work = [&] {
-    Device device(dense.device, std::launch::deferred, observer);
+    Device device(dense, std::launch::deferred, observer);
     OpenModel model(dense.source, observer);
     model.bind(Foreign::kDecode);
     std::vector<Job> jobs;

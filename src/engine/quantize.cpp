@@ -27,9 +27,10 @@ void copy_descriptions(const OpenModel& model, CheckpointWriter& writer) {
 
 }  // namespace
 
-ModelInfo quantize(const ModelSource& source, const Quantization& quantization,
-                   const std::string& device, const fs::path& output, bool replace,
+ModelInfo quantize(const PipelineOptions& options, const fs::path& output, bool replace,
                    Observer& observer) {
+  const ModelSource& source = options.source;
+  const Quantization& quantization = options.quantization;
   CheckpointWriter::check_target(output, replace);
   OpenModel model(source, observer);
   model.tokenizer();
@@ -38,7 +39,7 @@ ModelInfo quantize(const ModelSource& source, const Quantization& quantization,
   // Before calibration, so that a folder which cannot be written is reported first.
   CheckpointWriter writer(output, replace, observer);
   copy_descriptions(model, writer);
-  Device calibrating(device, std::launch::deferred, observer);
+  Device calibrating(options, std::launch::deferred, observer);
   model.apply(choose_recipe(model, quantization, calibrating, observer));
   for (const BoundComponent& component : model.components()) writer.write(component);
   const Location& root = model.files().root();
@@ -70,7 +71,7 @@ ModelInfo export_to_comfy(const ModelSource& source, const Quantization& quantiz
     if (!layer.is_dense()) fail_as_quantized(layer);
   }
   check_sha256(model.pinned_hashes(), observer);
-  Device unused("cpu", std::launch::deferred, observer);
+  Device unused({.device = "cpu"}, std::launch::deferred, observer);
   model.apply(choose_recipe(model, quantization, unused, observer));
   write_comfy(model.weights_of("transformer"), *transformer, output, observer);
   return inspect(output);

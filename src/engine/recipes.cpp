@@ -64,8 +64,7 @@ CalibrationRun plan_run(OpenModel& model, const CalibrationOptions& options, Obs
   if (prompts.size() < 2)
     fail("calibration needs two prompts or more, since some are held out. Add some.");
   const int side = options.side.value_or(std::min(model.side(), kCalibrationSide));
-  CalibrationRun run{.fitting = prompts.size() - ceil_div(prompts.size(), 4),
-                     .memory_limit = options.memory_limit};
+  CalibrationRun run{.fitting = prompts.size() - ceil_div(prompts.size(), 4)};
   for (const std::string& prompt : prompts) {
     const Request request{prompt, "", side, side, options.steps, options.cfg, run.jobs.size()};
     run.jobs.push_back(model.is_synthetic() ? make_random_job(model, request, 40)
@@ -158,7 +157,8 @@ Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& devi
     return recipe;
   }
 
-  const CalibrationRun run = plan_run(model, options.calibration, observer);
+  CalibrationRun run = plan_run(model, options.calibration, observer);
+  run.memory_limit = device.memory_limit();
   std::vector<Promotion> promotions;
   for_each_trial(model, layers, run, device.backend(), observer,
                  [&](const BoundLayer& layer, const LayerTrial& trial) {

@@ -14,7 +14,7 @@ namespace linocut {
 struct InputForm {
   DType type = DType::kBf16;  // FP8 and INT8 get a scale for each row
   // Optional: a factor for each channel. With several rows, and then in 8 bits with no rotation,
-  // each makes a copy of the input, for one of the layer's segments.
+  // each makes the input of one of the layer's segments, from that of the one before.
   Tensor smoothing;
   int rotation = 1;  // the width of each Hadamard group, a power of 4 up to 256
 

@@ -130,6 +130,7 @@ void Queue::work() {
     const Stopwatch busy;
     const char* outcome = "failed";
     std::optional<Refusal> failure;
+    bool lost = false;
     try {
       draw(*current_);
       outcome = "done";
@@ -139,11 +140,13 @@ void Queue::work() {
       failure.emplace(400, "too_large", error.what(), "size");
     } catch (const std::exception& error) {
       log_.notice(fmt::format("a request failed: {}", error.what()));
+      lost = dynamic_cast<const DeviceLost*>(&error) != nullptr;
       failure.emplace(500, "generation_failed",
                       "The image could not be drawn. The server's log says why.");
     }
 
     lock.lock();
+    closed_ |= lost;
     metrics_.count_job(outcome, current_->watch.seconds(), busy.seconds());
     current_->news.failure = failure;
     current_->news.ended = current_->has_news = true;

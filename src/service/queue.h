@@ -52,7 +52,7 @@ class Queue final : private Observer {
   Pipeline& pipeline() { return pipeline_; }
   size_t waiting() const;
   bool is_drawing() const;
-  bool is_closed() const;
+  bool is_closed() const;  // which it also is once the device is lost
   // Refuses new jobs, and returns when the rest have ended.
   void close();
 

@@ -14,6 +14,8 @@ class Service {
   const std::string& model_name() const { return options_.name; }
   // Waits for the images, unless they are to be streamed.
   HttpResponse answer(const HttpRequest& request);
+  // Until it is drained, or the device is lost.
+  bool is_serving() const { return !queue_.is_closed(); }
   // Refuses new work, and returns when the rest is drawn.
   void drain() { queue_.close(); }
 

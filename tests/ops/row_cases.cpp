@@ -66,7 +66,9 @@ void expect_quantized(Rig& rig, const Tensor& out, const Matrix& expected) {
 }
 
 // By the definition: a Kronecker power of the 4x4 matrix of ones with -1 on the anti-diagonal.
-Matrix smoothed_and_rotated(const Matrix& x, const Matrix& factors, int group) {
+Matrix smoothed_and_rotated(const Matrix& x, Matrix factors, int group) {
+  for (size_t i = x.cols; i < factors.values.size(); ++i)
+    factors.values[i] *= factors.values[i - x.cols];
   Matrix out{x.rows * factors.rows, x.cols};
   for (int i = 0; i < group; ++i) {
     for (int j = 0; j < group; ++j) {

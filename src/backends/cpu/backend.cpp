@@ -1,13 +1,10 @@
 #include "ops/backend.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <chrono>
 #include <utility>
 
 #include "backends/cpu/kernels.h"
-#include "core/fail.h"
 #include "core/host_memory.h"
 
 namespace linocut::cpu {
@@ -25,17 +22,7 @@ class CpuBackend final : public Backend {
   int64_t free_bytes() const override { return free_host_bytes(); }
   int64_t peak_bytes() const override { return peak_host_bytes(); }
 
-  std::shared_ptr<std::byte> allocate(int64_t bytes) override {
-    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) {
-      fail(
-          "too little memory: the system refused {:.2f} GB. Raise the process's memory limit, "
-          "choose a smaller size, or use a quantized model.",
-          bytes / 1e9);
-    }
-    madvise(memory, bytes, MADV_HUGEPAGE);
-    return {static_cast<std::byte*>(memory), [bytes](std::byte* block) { munmap(block, bytes); }};
-  }
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override { return map_memory(bytes); }
 
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override { return allocate(bytes); }
   void copy_ahead(std::byte* to, const std::byte* from, int64_t bytes) override {

@@ -61,10 +61,9 @@ void run(const op::RowPass& op) {
       if (!op.norm.gain.empty()) normalize(x.data(), width, op.norm);
       if (op.out.empty()) continue;
       for (int copy = 0; copy < op.form.copies(); ++copy) {
-        other = x;
-        scale_and_shift(other.data(), width, 1, op.form.smoothing.row<float>(copy), nullptr);
-        rotate(other.data(), width, op.form.rotation);
-        store_row(other.data(), op.out, copy * op.x.rows + row);
+        scale_and_shift(x.data(), width, 1, op.form.smoothing.row<float>(copy), nullptr);
+        rotate(x.data(), width, op.form.rotation);
+        store_row(x.data(), op.out, copy * op.x.rows + row);
       }
     }
   }

@@ -77,7 +77,7 @@ class CudaBackend final : public Backend {
 
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
     make_current();
-    return make_pinned(bytes);
+    return pin_large_block(bytes);
   }
 
   void copy_ahead(std::byte* to, const std::byte* from, int64_t bytes) override {

@@ -63,7 +63,7 @@ struct Fragment {
   }
 };
 
-// Turns each thread's four pairs, eight columns apart, into eight columns in a row, and back.
+// Turns each thread's four pairs, eight columns apart, into eight columns in a row.
 __device__ __forceinline__ uint4 transpose_quad(uint4 pairs) {
   const auto swap = [](uint32_t& low, uint32_t& high, int distance) {
     const bool upper = (threadIdx.x & distance) != 0;
@@ -76,6 +76,17 @@ __device__ __forceinline__ uint4 transpose_quad(uint4 pairs) {
   swap(pairs.x, pairs.z, 2);
   swap(pairs.y, pairs.w, 2);
   return pairs;
+}
+
+// In BF16, this thread's eight of the 32 columns from the pair `first` on. Those past kWidth
+// repeat.
+template <int kWidth, int kCols>
+__device__ __forceinline__ uint4 in_a_row(Fragment<kCols>& fragment, int half, int first) {
+  const auto pair = [&](int i) {
+    const int at = min(first + i, kWidth / 8 - 1);
+    return pack_bf16(fragment.at(half, at, 0), fragment.at(half, at, 1));
+  };
+  return transpose_quad({pair(0), pair(1), pair(2), pair(3)});
 }
 
 struct Overwrite {
@@ -113,11 +124,7 @@ __device__ __forceinline__ void store_bf16(Fragment<kCols>& fragment, int half, 
   if constexpr (kWidth % 32 != 0) limit = min(limit, kWidth);  // a quad stores 32 at a time
 #pragma unroll
   for (int first = 0; first < kWidth / 8; first += 4) {
-    const auto pair = [&](int i) {
-      const int at = min(first + i, kWidth / 8 - 1);
-      return pack_bf16(fragment.at(half, at, 0), fragment.at(half, at, 1));
-    };
-    const uint4 packed = transpose_quad({pair(0), pair(1), pair(2), pair(3)});
+    const uint4 packed = in_a_row<kWidth>(fragment, half, first);
     const int col = (first + threadIdx.x % 4) * 8;
     if (col < limit) Write()(reinterpret_cast<uint4*>(to + col), packed);
   }

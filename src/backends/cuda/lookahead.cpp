@@ -1,6 +1,24 @@
 #include "backends/cuda/lookahead.h"
 
+#include <sys/mman.h>
+
+#include "core/host_memory.h"
+#include "core/parallel.h"
+
 namespace linocut::cuda {
+
+std::shared_ptr<std::byte> pin_large_block(int64_t bytes) {
+  constexpr int64_t kPageBytes = 4096;
+  constexpr int64_t kPartBytes = 8 << 20;
+  const std::shared_ptr<std::byte> block = map_memory(bytes);
+  madvise(block.get(), bytes, MADV_DONTFORK);  // or a fork would copy it all at once
+  parallel_for(ceil_div(bytes, kPartBytes), worker_count(), [&](int64_t part, int) {
+    const int64_t end = std::min(bytes, (part + 1) * kPartBytes);
+    for (int64_t at = part * kPartBytes; at < end; at += kPageBytes) block.get()[at] = {};
+  });
+  check(cudaHostRegister(block.get(), bytes, cudaHostRegisterDefault), "pin host memory");
+  return {block.get(), [block](std::byte* pinned) { cudaHostUnregister(pinned); }};
+}
 
 Lookahead::Lookahead(cudaStream_t work) : work_(work) {
   for (Event& event : reached_) event = make_event(cudaEventDisableTiming);

@@ -56,9 +56,10 @@ __device__ __forceinline__ void for_each_element(Float8 (&row)[kVectors], Visit 
   for (int i = 0; i < kVectors * 8; ++i) visit(row[i / 8].at[i % 8]);
 }
 
-__device__ __forceinline__ void multiply(Float8 (&x)[kVectors], const Tensor& factors) {
+__device__ __forceinline__ void multiply(Float8 (&x)[kVectors], const Tensor& factors,
+                                         int row = 0) {
   for_each_vector(factors.cols, [&](int slot, int vector) {
-    const Float8 by = Float8::load(factors.row<float>(0) + vector * 8);
+    const Float8 by = Float8::load(factors.row<float>(row) + vector * 8);
     for (int i = 0; i < 8; ++i) x[slot].at[i] *= by.at[i];
   });
 }
@@ -134,22 +135,19 @@ __device__ __forceinline__ float normalize(const op::Norm& norm, int width, Floa
   return 1;
 }
 
-// value(slot, vector) gives the row, short of `factor`.
+// The row is x times `factor`.
 template <typename Team>
-__device__ __forceinline__ void quantize(auto value, float factor, int width, const Tensor& out,
-                                         int row, float (&partials)[32]) {
+__device__ __forceinline__ void quantize(Float8 (&x)[kVectors], float factor, int width,
+                                         const Tensor& out, int row, float (&partials)[32]) {
   float largest = 0;
-  for_each_vector(width, [&](int slot, int vector) {
-    for (const float element : value(slot, vector).at) largest = Max()(largest, fabsf(element));
-  });
+  for_each_element(x, [&](float value) { largest = Max()(largest, fabsf(value)); });
   largest = Team::reduce(largest, Max(), partials) * factor;
   const bool fp8 = out.type == DType::kFp8;
   const float scale = fp8 ? scale_for(largest, kFp8Max) : scale_for(largest, kInt8Max);
   if (threadIdx.x == 0 && width > 0) out.scales[row] = scale;
   const float to_code = factor / scale;
   for_each_vector(width, [&](int slot, int vector) {
-    const Float8 values = value(slot, vector);
-    out.row<uint2>(row)[vector] = fp8 ? values.to_fp8(to_code) : values.to_int8(to_code);
+    out.row<uint2>(row)[vector] = fp8 ? x[slot].to_fp8(to_code) : x[slot].to_int8(to_code);
   });
 }
 
@@ -157,10 +155,7 @@ template <typename Team>
 __device__ __forceinline__ void store(Float8 (&x)[kVectors], float factor, int width,
                                       const Tensor& out) {
   __shared__ float partials[32];
-  if (out.type != DType::kBf16) {
-    return quantize<Team>([&](int slot, int) { return x[slot]; }, factor, width, out, Team::row(),
-                          partials);
-  }
+  if (out.type != DType::kBf16) return quantize<Team>(x, factor, width, out, Team::row(), partials);
   for_each_vector(width, [&](int slot, int vector) {
     out.row<uint4>(Team::row())[vector] = x[slot].to_bf16(factor);
   });
@@ -170,14 +165,11 @@ template <typename Team>
 __device__ __forceinline__ void store_copies(Float8 (&x)[kVectors], float factor, int width,
                                              const op::RowPass& op) {
   __shared__ float partials[InputForm::kMostCopies][32];
-#pragma unroll 1
-  for (int copy = 0; copy < op.form.smoothing.rows; ++copy) {
-    const auto smoothed = [&](int slot, int vector) {
-      Float8 values = Float8::load(op.form.smoothing.row<float>(copy) + vector * 8);
-      for (int i = 0; i < 8; ++i) values.at[i] *= x[slot].at[i];
-      return values;
-    };
-    quantize<Team>(smoothed, factor, width, op.out, copy * op.x.rows + Team::row(), partials[copy]);
+#pragma unroll
+  for (int copy = 0; copy < InputForm::kMostCopies; ++copy) {
+    if (copy == op.form.smoothing.rows) return;
+    multiply(x, op.form.smoothing, copy);
+    quantize<Team>(x, factor, width, op.out, copy * op.x.rows + Team::row(), partials[copy]);
   }
 }
 

@@ -52,22 +52,21 @@ struct SecondHalfEpilogue {
   template <int kCols>
   __device__ void finish(const Sums<kCols>& sums) const {
 #pragma unroll
-    for (int first = 0; first < kCols / 8; first += 4) {
-      const int col = sums.tile.col + (first + threadIdx.x % 4) * 8;
-      Fragment<32> a;
+    for (int row = 0; row < 2; ++row) {
+      const int from = sums.output_rows[row];
+      const int col = sums.tile.col + threadIdx.x % 4 * 8;
+      const int limit = from < 0 ? 0 : sums.schedule.outputs - col;
+      uint4* results = op.out.row<uint4>(from) + col / 8;
+      uint4 a[kCols / 32];
 #pragma unroll
-      for (int row = 0; row < 2; ++row) {
-        const int from = sums.output_rows[row];
-        const bool inside = from >= 0 && col < sums.schedule.outputs;
-        const Float8 values =
-            Float8::from_bf16(transpose_quad(inside ? op.out.row<uint4>(from)[col / 8] : uint4{}));
+      for (int i = 0; i < kCols / 32; ++i) a[i] = 32 * i < limit ? results[4 * i] : uint4{};
 #pragma unroll
-        for (int i = 0; i < 8; ++i) a.at(row, i / 2, i % 2) = values.at[i];
+      for (int i = 0; i < kCols / 32; ++i) {
+        Float8 b = Float8::from_bf16(in_a_row<kCols>(sums.fragment, row, 4 * i));
+        apply_gating<8>(op.gating, Float8::from_bf16(a[i]).at, b.at, b.at);
+        if (32 * i < limit) results[4 * i] = b.to_bf16();
       }
-      float* b = &sums.at(0, first, 0);
-      apply_gating<16>(op.gating, a.values, b, b);
     }
-    sums.store(op.out);
   }
 };
 

@@ -2,8 +2,7 @@
 
 namespace linocut::cuda::gemm {
 
-Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared, int step_bytes,
-                       int band_rows) {
+Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared, int band_rows) {
   constexpr int kImagePatchShift = 4;
   constexpr int kMatrixPatchShift = 30;
   const bool image = problem.taps_per_side > 1;
@@ -12,7 +11,7 @@ Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared, i
                     .taps_per_side = problem.taps_per_side,
                     .phases_per_side = problem.phases_per_side,
                     .steps_per_tap = static_cast<int>(
-                        ceil_div(problem.x.cols * size_of(problem.x.type), step_bytes)),
+                        ceil_div(problem.x.cols * size_of(problem.x.type), shape.step_bytes)),
                     .shared = shared,
                     .product_rows = static_cast<int>(problem.x.rows) * problem.phases_per_side *
                                     problem.phases_per_side,

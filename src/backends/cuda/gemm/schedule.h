@@ -27,17 +27,19 @@ inline Problem matrix_problem(const Tensor& x, const Tensor& weight, const Tenso
 
 struct TileShape {
   int rows = 0;
-  int cols = 0;  // weight rows
+  int cols = 0;        // weight rows
+  int step_bytes = 0;  // of each row
+
+  bool operator==(const TileShape&) const = default;
 };
 
-// A kernel's candidates, each a type with kRows and kCols.
+// A kernel's candidates, each a type with a TileShape.
 template <typename... Shapes>
 struct ShapeList {
-  static constexpr TileShape kSizes[] = {{Shapes::kRows, Shapes::kCols}...};
+  static constexpr TileShape kSizes[] = {Shapes::kSize...};
 
   static void with(TileShape chosen, auto visit) {
-    ((chosen.rows == Shapes::kRows && chosen.cols == Shapes::kCols ? visit(Shapes()) : void()),
-     ...);
+    ((chosen == Shapes::kSize ? visit(Shapes()) : void()), ...);
   }
 };
 
@@ -114,8 +116,7 @@ struct Schedule {
   }
 };
 
-// A step takes `step_bytes` of each row, and a band has about `band_rows` rows of pixels.
-Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared, int step_bytes,
-                       int band_rows);
+// A band has about `band_rows` rows of pixels.
+Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared, int band_rows);
 
 }  // namespace linocut::cuda::gemm

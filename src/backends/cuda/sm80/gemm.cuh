@@ -5,27 +5,36 @@
 #include "backends/cuda/sm80/gemm_plan.h"
 #include "backends/cuda/sm80/mma.cuh"
 
-// The portable product. A block of four warps takes one tile, and two blocks share a
-// multiprocessor, so that one's epilogue runs while the other multiplies.
+// The portable product. A block takes one tile, with a group of four warps for each 128 rows. Two
+// smaller blocks share a multiprocessor.
 namespace linocut::cuda::gemm {
 
-template <int kTileRows, int kTileCols>
+template <int kTileRows, int kTileCols, int kTileStepBytes = 64>
 struct Shape {
   static constexpr int kRows = kTileRows;
   static constexpr int kCols = kTileCols;
-  static constexpr int kFragments = kRows / kMmaRows;
+  static constexpr int kStepBytes = kTileStepBytes;
+  static constexpr TileShape kSize{kRows, kCols, kStepBytes};
+  static constexpr int kGroups = ceil_div(kRows, 128);
+  static constexpr int kThreads = kGroups * kGroupThreads;
+  static constexpr int kFragments = kRows / kGroups / kMmaRows;  // of a group
 
   struct Slot {
     std::byte inputs[kRows * kStepBytes];
     std::byte weights[kCols * kStepBytes];
   };
-  static constexpr int kSlots = kMaxSharedBytes / 2 / sizeof(Slot);
+  static constexpr int kSlots = kMaxSharedBytes * kGroups / 2 / sizeof(Slot);
   using Storage = Slot[kSlots];
+
+  static __device__ int first_row(int fragment) {
+    return (kGroups > 1 ? threadIdx.x / kGroupThreads * 128 : 0) + fragment * kMmaRows;
+  }
 };
 
-using LinearShapes = ShapeList<Shape<128, 128>, Shape<128, 96>, Shape<64, 32>>;
-using F32Shapes = LinearShapes;
-using GatedShapes = ShapeList<Shape<128, 128>, Shape<64, 64>>;
+using LinearShapes =
+    ShapeList<Shape<256, 128>, Shape<128, 128>, Shape<128, 96>, Shape<64, 32, 128>>;
+using F32Shapes = ShapeList<Shape<128, 128>, Shape<128, 96>>;
+using GatedShapes = ShapeList<Shape<256, 128>, Shape<128, 128>, Shape<64, 64, 128>>;
 using HeadShapes = ShapeList<Shape<128, 128>>;
 using SecondHalfShapes = HeadShapes;
 using PackingShapes = HeadShapes;
@@ -35,106 +44,135 @@ template <typename Shape, bool kGated>
 class Loader {
  public:
   __device__ Loader(const Plan& plan, const Tensor& x, const Tensor& weight, const Tile& tile)
-      : plan_(plan), x_(x), tile_(tile) {
-#pragma unroll
-    for (int i = 0; i < kWeights; ++i) {
-      const int col = i * kStride + row();
-      const int second = kGated && i >= kWeights / 2 ? plan.schedule.outputs - Shape::kCols / 2 : 0;
-      // Columns past the end get some other column's weights, and are never stored.
-      weights_[i] = weight.row<std::byte>(min(plan.schedule.first_weight_row(tile) + second + col,
-                                              static_cast<int>(weight.rows) - 1));
-    }
+      : plan_(plan), x_(x), weight_(weight), tile_(tile), weights_(weight.data) {
     aim_inputs();
   }
 
+  // One batch, which is empty once the tile has been loaded.
   __device__ __forceinline__ void load(typename Shape::Slot& slot) {
-    const int offset = step_ * kStepBytes + chunk() * kChunkBytes;
-    const int bytes = min(max(plan_.input_bytes - offset, 0), kChunkBytes);
-    const int to = swizzled<kStepBytes>(row(), chunk());
-#pragma unroll
-    for (int i = 0; i < kInputs; ++i)
-      copy_chunk(inputs_[i] + offset, slot.inputs + i * kStride * kStepBytes + to,
-                 inside_[i] ? bytes : 0);
-#pragma unroll
-    for (int i = 0; i < kWeights; ++i)
-      copy_chunk(weights_[i] + offset, slot.weights + i * kStride * kStepBytes + to, bytes);
-    if (++step_ < plan_.schedule.steps_per_tap) return;
-    step_ = 0;
-    ++tap_;
-    for (const std::byte*& weights : weights_) weights += plan_.tap_bytes;
-    aim_inputs();
+    if (tap_y_ < plan_.schedule.taps_per_side) copy_step(slot);
+    commit_copies();
   }
 
  private:
-  static constexpr int kChunks = kStepBytes / kChunkBytes;
-  static constexpr int kStride = kGroupThreads / kChunks;
+  static constexpr int kChunks = Shape::kStepBytes / kChunkBytes;
+  static constexpr int kStride = Shape::kThreads / kChunks;
   static constexpr int kInputs = Shape::kRows / kStride;
-  static constexpr int kWeights = Shape::kCols / kStride;
+  static_assert(Shape::kCols % (kGated ? 2 * kStride : kStride) == 0);
 
   static __device__ int row() { return threadIdx.x / kChunks; }
   static __device__ int chunk() { return threadIdx.x % kChunks; }
 
+  __device__ __forceinline__ void copy_step(typename Shape::Slot& slot) {
+    const Schedule& schedule = plan_.schedule;
+    const int offset = step_ * Shape::kStepBytes + chunk() * kChunkBytes;
+    const int bytes = min(max(plan_.input_bytes - offset, 0), kChunkBytes);
+    const auto copy = [&](const std::byte* from, uint32_t pitch, uint32_t index, std::byte* tile,
+                          int first, int count) {
+      copy_chunk(from + offset + uint64_t{index} * pitch,
+                 tile + first * Shape::kStepBytes + swizzled<Shape::kStepBytes>(row(), chunk()),
+                 count);
+    };
+#pragma unroll
+    for (int i = 0; i < kInputs; ++i)
+      copy(x_.data, x_.row_bytes, pixels_[i], slot.inputs, i * kStride, pixels_[i] < 0 ? 0 : bytes);
+#pragma unroll
+    for (int first = 0; first < Shape::kCols; first += kStride) {
+      const int second =
+          kGated && first >= Shape::kCols / 2 ? schedule.outputs - Shape::kCols / 2 : 0;
+      const int from = schedule.first_weight_row(tile_) + row() + second + first;
+      copy(weights_, weight_.row_bytes, from, slot.weights, first,
+           from < static_cast<int>(weight_.rows) ? bytes : 0);
+    }
+    if (++step_ < schedule.steps_per_tap) return;
+    step_ = 0;
+    weights_ += plan_.tap_bytes;
+    if (++tap_x_ == schedule.taps_per_side) {
+      tap_x_ = 0;
+      ++tap_y_;
+    }
+    aim_inputs();
+  }
+
   __device__ __forceinline__ void aim_inputs() {
     const Schedule& schedule = plan_.schedule;
-    const int down = tap_ / schedule.taps_per_side;
 #pragma unroll
     for (int i = 0; i < kInputs; ++i) {
-      const int x =
-          schedule.left(tile_, i * kStride + row()) + tap_ - down * schedule.taps_per_side;
-      const int y = schedule.top(tile_, i * kStride + row()) + down;
-      inside_[i] = x >= 0 && x < plan_.input_width && y >= 0 && y < schedule.grid.height;
-      inputs_[i] = x_.row<std::byte>(inside_[i] ? y * plan_.input_width + x : 0);
+      const int x = schedule.left(tile_, i * kStride + row()) + tap_x_;
+      const int y = schedule.top(tile_, i * kStride + row()) + tap_y_;
+      const bool inside = x >= 0 && x < plan_.input_width && y >= 0 && y < schedule.grid.height;
+      pixels_[i] = inside ? y * plan_.input_width + x : -1;
     }
   }
 
   const Plan& plan_;
   const Tensor& x_;
+  const Tensor& weight_;
   const Tile& tile_;
-  const std::byte* inputs_[kInputs];
-  const std::byte* weights_[kWeights];
-  bool inside_[kInputs];
-  int tap_ = 0;
+  const std::byte* weights_;  // of this tap
+  int pixels_[kInputs];
+  int tap_x_ = 0;
+  int tap_y_ = 0;
   int step_ = 0;
 };
 
-template <typename Element, typename Shape>
-__device__ __forceinline__ void multiply_depth(
-    const typename Shape::Slot& slot, int chunk,
-    Fragment<Shape::kCols, SumOf<Element>> (&sums)[Shape::kFragments]) {
-  const auto load = [&](const std::byte* tile, int first, Lane lane) {
-    return load_pieces(tile + first * kStepBytes +
-                       swizzled<kStepBytes>(lane.row, chunk + lane.chunk));
-  };
+// A warp's operands over one instruction's depth.
+template <typename Shape>
+struct Operands {
   uint4 inputs[Shape::kFragments];
+  uint4 weights[Shape::kCols / 16];
+
+  __device__ __forceinline__ Operands(const typename Shape::Slot& slot, int depth) {
+    const auto load = [&](const std::byte* tile, int first, Lane lane) {
+      return load_pieces(tile + first * Shape::kStepBytes +
+                         swizzled<Shape::kStepBytes>(lane.row, depth / kChunkBytes + lane.chunk));
+    };
 #pragma unroll
-  for (int i = 0; i < Shape::kFragments; ++i)
-    inputs[i] = load(slot.inputs, i * kMmaRows, Lane::left());
+    for (int i = 0; i < Shape::kFragments; ++i)
+      inputs[i] = load(slot.inputs, Shape::first_row(i), Lane::left());
 #pragma unroll
-  for (int first = 0; first < Shape::kCols; first += 16) {
-    const uint4 weights = load(slot.weights, first, Lane::right());
+    for (int i = 0; i < Shape::kCols / 16; ++i)
+      weights[i] = load(slot.weights, 16 * i, Lane::right());
+  }
+
+  template <typename Element>
+  __device__ __forceinline__ void multiply_into(
+      Fragment<Shape::kCols, SumOf<Element>> (&sums)[Shape::kFragments]) const {
 #pragma unroll
-    for (int i = 0; i < Shape::kFragments; ++i) {
-      warp_mma<Element>(&sums[i].values[first / 2], inputs[i], {weights.x, weights.y});
-      warp_mma<Element>(&sums[i].values[first / 2 + 4], inputs[i], {weights.z, weights.w});
+    for (int col = 0; col < Shape::kCols / 16; ++col) {
+      const auto [x, y, z, w] = weights[col];
+#pragma unroll
+      for (int i = 0; i < Shape::kFragments; ++i) {
+        warp_mma<Element>(&sums[i].values[8 * col], inputs[i], {x, y});
+        warp_mma<Element>(&sums[i].values[8 * col + 4], inputs[i], {z, w});
+      }
     }
   }
-}
+};
 
+// Operands load one instruction ahead, so the tensor cores have work while the block meets.
 template <typename Element, typename Shape, bool kGated>
 __device__ __forceinline__ void multiply(int steps, Loader<Shape, kGated>& loader,
                                          Fragment<Shape::kCols> (&floats)[Shape::kFragments]) {
   auto& slots = shared_storage<typename Shape::Storage>();
   Fragment<Shape::kCols, SumOf<Element>> sums[Shape::kFragments] = {};
-  int filled = Shape::kSlots - 1;
+  await_copies<Shape::kSlots - 1>();
+  Operands<Shape> operands(slots[0], 0);
+  int slot = 0;
 #pragma unroll 1
-  for (int left = steps; left > 0; --left) {
-    const int ready = filled + 1 == Shape::kSlots ? 0 : filled + 1;
-    await_copies<Shape::kSlots - 2>();
-    multiply_depth<Element, Shape>(slots[ready], 0, sums);
-    if (left >= Shape::kSlots) loader.load(slots[filled]);
-    commit_copies();
-    multiply_depth<Element, Shape>(slots[ready], kMmaDepthBytes / kChunkBytes, sums);
-    filled = ready;
+  for (int step = 0; step < steps; ++step) {
+#pragma unroll
+    for (int depth = kMmaDepthBytes; depth <= Shape::kStepBytes; depth += kMmaDepthBytes) {
+      const int spent = slot;
+      if (depth == Shape::kStepBytes) {
+        await_copies<Shape::kSlots - 2>();
+        slot = slot + 1 == Shape::kSlots ? 0 : slot + 1;
+      }
+      const Operands<Shape> next(slots[slot], depth % Shape::kStepBytes);
+      operands.template multiply_into<Element>(sums);
+      operands = next;
+      if (depth == Shape::kStepBytes) loader.load(slots[spent]);
+    }
   }
 #pragma unroll
   for (int i = 0; i < Shape::kFragments; ++i) {
@@ -169,19 +207,15 @@ __device__ __forceinline__ void add_term(const Sums<kCols>& sums, const LowRank&
 
 // One kernel takes every type, since most of its code is the epilogue.
 template <typename Shape, typename Epilogue>
-__global__ __launch_bounds__(kGroupThreads,
-                             2) void gemm_kernel(const __grid_constant__ Plan plan,
-                                                 const __grid_constant__ Epilogue epilogue) {
+__global__ __launch_bounds__(Shape::kThreads) void gemm_kernel(
+    const __grid_constant__ Plan plan, const __grid_constant__ Epilogue epilogue) {
   constexpr bool kGated = Epilogue::kGated;
   const auto& op = epilogue.op;
   const Schedule& schedule = plan.schedule;
   const Tile tile = schedule.tile(blockIdx.x, 0);
   Loader<Shape, kGated> loader(plan, op.x, op.layer.weight, tile);
 #pragma unroll 1
-  for (int step = 0; step < Shape::kSlots - 1; ++step) {
-    if (step < schedule.steps()) loader.load(shared_storage<typename Shape::Storage>()[step]);
-    commit_copies();
-  }
+  for (auto& slot : shared_storage<typename Shape::Storage>()) loader.load(slot);
   if constexpr (requires { &Epilogue::prefetch; }) epilogue.prefetch(schedule, tile);
 
   Fragment<Shape::kCols> floats[Shape::kFragments];
@@ -198,7 +232,7 @@ __global__ __launch_bounds__(kGroupThreads,
 #pragma unroll
   for (int i = 0; i < Shape::kFragments; ++i) {
     constexpr int kHalf = Shape::kCols / 16;
-    const Sums sums(floats[i], schedule, tile, i * kMmaRows);
+    const Sums sums(floats[i], schedule, tile, Shape::first_row(i));
     sums.template scale<kGated>(op.x, op.layer);
 #pragma unroll 1
     for (int term = 0; !TakesF32<Epilogue> && term < op.layer.term_count; ++term) {
@@ -217,7 +251,8 @@ void run(const Device& device, const Problem& problem, const Epilogue& epilogue)
   const Plan plan = make_plan(device, problem, Shapes::kSizes);
   Shapes::with(plan.shape, [&]<typename Shape>(Shape) {
     launch(device, gemm_kernel<Shape, Epilogue>,
-           {plan.schedule.units(), kGroupThreads, sizeof(typename Shape::Storage)}, plan, epilogue);
+           {plan.schedule.units(), Shape::kThreads, sizeof(typename Shape::Storage)}, plan,
+           epilogue);
   });
 }
 

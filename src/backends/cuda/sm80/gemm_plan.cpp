@@ -8,7 +8,7 @@ Plan make_plan(const Device& device, const Problem& problem, std::span<const Til
   constexpr int kBandRows = 1536;  // so that a wave is about square
   constexpr int kSumsPerLoadedRow = 48;
   const auto schedule = [&](TileShape shape) {
-    return make_schedule(problem, shape, Shared::kNothing, kStepBytes, kBandRows);
+    return make_schedule(problem, shape, Shared::kNothing, kBandRows);
   };
   const TileShape best = std::ranges::min(shapes, {}, [&](TileShape shape) {
     return ceil_div(schedule(shape).units(), device.multiprocessors) *

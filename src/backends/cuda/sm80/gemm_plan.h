@@ -7,8 +7,6 @@
 
 namespace linocut::cuda::gemm {
 
-constexpr int kStepBytes = 64;
-
 struct Plan {
   Schedule schedule;
   TileShape shape;

@@ -50,19 +50,20 @@ class Operand {
   int chunk_ = 0;
 };
 
+// In FP8, `a` holds attention's weights, and kSumUnit cancels when a row is divided by their total.
 template <typename Element, bool kTransposed, int kCols>
 __device__ __forceinline__ void mma_from_registers(Fragment<kCols, SumOf<Element>>& sums,
                                                    const uint32_t* a, const Operand& b,
                                                    bool accumulate = true) {
   const auto multiply = [&](SumOf<Element>* four, uint2 right) {
     const uint4 left{a[0], a[1], a[2], a[3]};
-    if constexpr (std::is_same_v<Element, Fp8>) {
+    if constexpr (std::is_same_v<Element, Fp8> && kHasFp8) {
       // Ada's FP8 tensor cores cut each term to a few bits of the running sum.
       float product[4] = {};
       warp_mma<Fp8>(product, left, right);
-      for (int i = 0; i < 4; ++i) four[i] += product[i] * kSumUnit<Fp8>;
+      for (int i = 0; i < 4; ++i) four[i] += product[i];
     } else {
-      warp_mma<Element>(four, left, right);
+      warp_mma<Element, /*kPositive=*/true>(four, left, right);
     }
   };
   if (!accumulate) sums = {};

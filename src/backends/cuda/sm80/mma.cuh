@@ -42,18 +42,19 @@ __device__ __forceinline__ void issue(auto* sums, uint4 a, uint2 b) {
 }
 
 // Without FP8 tensor cores, a code's bits are moved into FP16, where they mean 2^-8 of its value.
-// Only NaN is lost that way, and it lives on in a scale.
+// Only NaN is lost that way. Loading refuses it in a weight, and an input's lives on in its scale.
 template <typename Element>
 constexpr float kSumUnit = std::is_same_v<Element, Fp8> && !kHasFp8 ? 0x1p16F : 1;
 
-__device__ __forceinline__ uint32_t as_halves(uint32_t codes, uint32_t selector) {
-  uint32_t extended;  // two of the codes, each with its sign in the byte above
+// Two of the codes. The sign also lands in the exponent's highest bit, which must be cleared.
+__device__ __forceinline__ uint32_t as_halves(uint32_t codes, uint32_t selector, bool clear) {
+  uint32_t extended;
   asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(codes), "r"(selector));
-  return extended << 7 & 0xBF80BF80;
+  return extended << 7 & (clear ? 0xBF80BF80 : 0xFF80FF80);
 }
 
-// sums += a b^T, in units of kSumUnit
-template <typename Element>
+// sums += a b^T, in units of kSumUnit. If `a` is positive, its code 0xFF stays NaN on any card.
+template <typename Element, bool kPositive = false>
 __device__ __forceinline__ void warp_mma(SumOf<Element>* sums, uint4 a, uint2 b) {
   if constexpr (std::is_same_v<Element, Bf16>) {
     issue<cute::SM80_16x8x16_F32BF16BF16F32_TN>(sums, a, b);
@@ -71,9 +72,10 @@ __device__ __forceinline__ void warp_mma(SumOf<Element>* sums, uint4 a, uint2 b)
   } else {
 #pragma unroll
     for (const uint32_t selector : {0x9180, 0xB3A2}) {
-      const auto widen = [&](uint32_t codes) { return as_halves(codes, selector); };
-      issue<cute::SM80_16x8x16_F32F16F16F32_TN>(
-          sums, {widen(a.x), widen(a.y), widen(a.z), widen(a.w)}, {widen(b.x), widen(b.y)});
+      const auto left = [&](uint32_t codes) { return as_halves(codes, selector, !kPositive); };
+      const auto right = [&](uint32_t codes) { return as_halves(codes, selector, true); };
+      issue<cute::SM80_16x8x16_F32F16F16F32_TN>(sums, {left(a.x), left(a.y), left(a.z), left(a.w)},
+                                                {right(b.x), right(b.y)});
     }
   }
 }

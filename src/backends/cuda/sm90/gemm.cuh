@@ -14,6 +14,7 @@ template <int kTileRows, int kTileCols>
 struct Shape {
   static constexpr int kRows = kTileRows;
   static constexpr int kCols = kTileCols;
+  static constexpr TileShape kSize{kRows, kCols, kTileRowBytes};
   static constexpr int kFragments = kRows / kMmaRows;
   static_assert(kRows % kMmaRows == 0 && kFragments * kCols / 2 <= 192, "sums must fit registers");
 

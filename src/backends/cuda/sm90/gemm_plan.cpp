@@ -1,6 +1,7 @@
 #include "backends/cuda/sm90/gemm_plan.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace linocut::cuda::gemm {
 namespace {
@@ -17,6 +18,7 @@ double estimate(const Device& device, const Schedule& schedule, TileShape shape)
   constexpr double kSumsPerCycle = 32;
   constexpr double kBytesPerCycle = 44;
   constexpr double kPairCycles = 16;
+  constexpr double kIdleShare = 0.5;  // idle multiprocessors leave their power to the rest
   const double inputs = std::min<int64_t>(shape.rows, schedule.grid.cells());
   const double loaded = inputs / (schedule.shared == Shared::kInputs ? 2 : 1) +
                         shape.cols / (schedule.shared == Shared::kWeights ? 2.0 : 1.0);
@@ -24,7 +26,8 @@ double estimate(const Device& device, const Schedule& schedule, TileShape shape)
   const double multiply = shape.rows * shape.cols / kSumsPerCycle;
   const double step = std::max(load, multiply) + 0.2 * std::min(load, multiply) +
                       (schedule.paired() ? kPairCycles : 0);
-  return step * ceil_div(schedule.units(), units_at_once(device, schedule));
+  const double waves = static_cast<double>(schedule.units()) / units_at_once(device, schedule);
+  return step * std::lerp(waves, std::ceil(waves), kIdleShare);
 }
 
 CUtensorMap map_inputs(const Tensor& x, const Schedule& schedule) {
@@ -50,7 +53,7 @@ Plan make_plan(const Device& device, const Problem& problem, std::span<const Til
   double best = 0;
   for (const TileShape shape : shapes) {
     for (const Shared shared : {Shared::kNothing, Shared::kInputs, Shared::kWeights}) {
-      const Schedule schedule = make_schedule(problem, shape, shared, kTileRowBytes, kBandRows);
+      const Schedule schedule = make_schedule(problem, shape, shared, kBandRows);
       const double cycles = estimate(device, schedule, shape);
       if (best != 0 && cycles >= best) continue;
       best = cycles;
