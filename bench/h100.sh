@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$1"
 TIMEFORMAT='  from process start: %R s'
-run() { echo "linocut $*" && time linocut "$@" --device cuda --json 2>/dev/null; }
+run() { echo "linocut $*" && time linocut "$@" --device "${device:-cuda}" --json 2>/dev/null; }
 
 run bench -m fp8
 for _ in 1 2 3; do run generate -m fp8 -p "a red fox in the snow" -o fox.png; done
@@ -37,9 +37,12 @@ for limit in 8G 4G; do
   run bench -m other --vram-limit $limit
   run bench -m fp8 --vram-limit $limit
 done
+run bench -m other --vram-limit 1.7G --runs 1
 for family in qwen-image-2.1 moss-image; do
   run bench --synthetic $family --scheme int8 --text-encoder-scheme int8 -W 1024 -H 1024 --vram-limit 12G --runs 1
 done
+
+for model in other fp8 dense; do device=cuda-portable run bench -m $model --runs 1 --profile; done
 
 # The same tensors with and without checksums.
 rm -r other

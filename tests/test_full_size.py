@@ -17,6 +17,7 @@ from random_models import FULL_SIZE, PROMPT
 from stages import error, error_ratios, linocut_stages, make_inputs, reference_stages, reference_velocity
 
 pytestmark = pytest.mark.skipif("LINOCUT_FULL_SIZE" not in os.environ, reason="LINOCUT_FULL_SIZE is not set")
+CARDS = ["cuda", "cuda-portable"]
 
 
 @pytest.fixture(scope="module")
@@ -55,16 +56,18 @@ def checkpoint(folders, reference):
     return folders[1]
 
 
-def test_dense_is_as_close_as_bf16(folders, reference, tmp_path):
+@pytest.mark.parametrize("device", CARDS)
+def test_dense_is_as_close_as_bf16(folders, reference, device, tmp_path):
     inputs, exact, rounded, _ = reference
-    found = linocut_stages(folders[0], "cuda", PROMPT, inputs, tmp_path)
+    found = linocut_stages(folders[0], device, PROMPT, inputs, tmp_path)
     print({name: (error(found[name], exact[name]), error(rounded[name], exact[name])) for name in exact})
     assert max(error_ratios(found, exact, rounded).values()) <= 1.2
 
 
-def test_fp8_is_as_close_as_torchao(checkpoint, reference, tmp_path):
+@pytest.mark.parametrize("device", CARDS)
+def test_fp8_is_as_close_as_torchao(checkpoint, reference, device, tmp_path):
     inputs, exact, _, torchao = reference
-    found = linocut_stages(checkpoint, "cuda", PROMPT, inputs, tmp_path)
+    found = linocut_stages(checkpoint, device, PROMPT, inputs, tmp_path)
     ours, theirs = error(found["velocity"], exact["velocity"]), error(torchao, exact["velocity"])
     print(f"FP8 velocity error {ours:.4f}, torchao {theirs:.4f}")
     assert ours <= 1.2 * theirs

@@ -45,10 +45,6 @@ struct SecondHalfEpilogue {
 
   op::GatedLinear op;
 
-  __device__ void prefetch(const Schedule& schedule, const Tile& tile) const {
-    prefetch_result(op.out, schedule, tile);
-  }
-
   template <int kCols>
   __device__ void finish(const Sums<kCols>& sums) const {
 #pragma unroll

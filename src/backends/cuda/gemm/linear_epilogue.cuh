@@ -6,6 +6,18 @@
 // Linear layers and convolutions: scales, bias, activation, gate and residual.
 namespace linocut::cuda::gemm {
 
+// Starts a BF16 tile on its way to the L2 cache, a whole product before it is needed.
+__device__ __forceinline__ void prefetch_result(const Tensor& out, const Schedule& schedule,
+                                                const Tile& tile) {
+  const int end = min(tile.col + schedule.tile_outputs, schedule.outputs);
+  for (int row = threadIdx.x % 128; row < schedule.patch.cells(); row += 128) {
+    const int from = schedule.output_row(tile, row);
+    for (int col = tile.col; from >= 0 && col < end; col += 64) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(out.row<uint16_t>(from) + col));
+    }
+  }
+}
+
 template <bool kInputIsF32>
 struct LinearEpilogue {
   static constexpr bool kGated = false;

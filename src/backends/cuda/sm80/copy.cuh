@@ -4,8 +4,7 @@
 
 #include "backends/cuda/fragment.cuh"
 
-// How tiles reach shared memory without a copy engine: each of a block's kGroupThreads threads
-// starts its own copies.
+// How tiles reach shared memory without a copy engine: each thread starts its own copies.
 namespace linocut::cuda {
 
 constexpr int kChunkBytes = 16;
@@ -27,6 +26,7 @@ __device__ __forceinline__ void copy_chunk(const void* from, void* to, int bytes
                "l"(from), "r"(bytes));
 }
 
+// By a block of one group.
 __device__ __forceinline__ void copy_bytes(const void* from, void* to, int bytes,
                                            Arrival /*unused*/) {
 #pragma unroll

@@ -42,8 +42,7 @@ struct Terms {
     }
 
     // `own` and `other` count the rounds of the tile's consumer and of the other one. Returns the
-    // new `own`. The outputs
-    // that a term does not have load as zeros.
+    // new `own`. The outputs that a term does not have load as zeros.
     template <bool kGated>
     __device__ uint32_t load(const Terms& terms, const Layer& layer, const Schedule& schedule,
                              const Tile& tile, int consumer, uint32_t own, uint32_t other) {
