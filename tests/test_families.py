@@ -117,15 +117,15 @@ def test_the_image_rule_catches(decibels_lost, name, case, setting, value):
 
 @pytest.mark.parametrize("scheme", ["auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"])
 @pytest.mark.parametrize("name", ["qwen-image-wide", "mage-flow-wide", "moss-image-wide"])
-def test_each_scheme_makes_a_sound_checkpoint(family_model, name, scheme, tmp_path):
+def test_each_scheme_makes_a_sound_checkpoint(family_model, name, scheme, device, tmp_path):
     source, checkpoint = family_model(name), tmp_path / "checkpoint"
     (tmp_path / "prompts.txt").write_text("a red fox\na lazy dog\nsnow\nan old bridge at night\n")
-    quick = "--steps", 2, "--cfg", 2, "--device", "cpu"
+    quick = "--steps", 2, "--cfg", 2, "--device", device
     options = "--calibration-prompts", tmp_path / "prompts.txt", "--calibration-size", 64, *quick
     linocut("quantize", "-m", source, "-o", checkpoint, "--scheme", scheme, *options)
     report = linocut("verify", checkpoint, "--against", source, "-W", 64, "-H", 64, *quick)
     assert report["passed"] and report["velocity_error"] > 0
     if scheme in ("int8", "fp8", "fp8-weight-only"):
-        draw(checkpoint, tmp_path / "a.png", "-H", 64)
-        draw(source, tmp_path / "b.png", "-H", 64, "--quantize", scheme)
+        draw(checkpoint, tmp_path / "a.png", "-H", 64, device=device)
+        draw(source, tmp_path / "b.png", "-H", 64, "--quantize", scheme, device=device)
         assert Image.open(tmp_path / "a.png").tobytes() == Image.open(tmp_path / "b.png").tobytes()
