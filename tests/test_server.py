@@ -79,7 +79,7 @@ BAD = [
     (QUICK | {"negative_prompt": "a" * 40_000}, 400, "negative_prompt"),
     (QUICK | {"size": "4096x4096"}, 400, "size"),
     (QUICK | {"size": "99999999999x16"}, 400, "size"),
-    (QUICK | {"size": "-16x-16"}, 400, None),
+    (QUICK | {"size": "-16x-16"}, 400, "size"),
     (QUICK | {"size": "17x16"}, 400, None),
     (QUICK | {"steps": 101}, 400, "steps"),
     (QUICK | {"steps": 1.5}, 400, "steps"),

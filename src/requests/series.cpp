@@ -60,7 +60,7 @@ void read_size(const Field& field, Request& request) {
   const auto width = std::from_chars(size.data(), end, request.width.emplace());
   if (width.ec == std::errc() && *width.ptr == 'x') {
     const auto height = std::from_chars(width.ptr + 1, end, request.height.emplace());
-    if (height.ec == std::errc() && height.ptr == end) return;
+    if (height.ec == std::errc() && height.ptr == end && size.find('-') == size.npos) return;
   }
   field.refuse(R"("auto", or a width and a height as in "1024x768")");
 }

@@ -27,8 +27,7 @@ cudaDeviceProp find_card(int index) {
   if (card.major < 8) {
     fail(
         "{} has compute capability {}.{}, and the CUDA back end needs 8.0 (Ampere) or later. "
-        "Choose "
-        "another card, or use --device cpu.",
+        "Choose another card, or use --device cpu.",
         card.name, card.major, card.minor);
   }
   return card;
