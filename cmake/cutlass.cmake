@@ -1,9 +1,12 @@
-# CUTLASS's headers, from NVIDIA's own package. To build offline, unpack that wheel and name the
-# folder in FETCHCONTENT_SOURCE_DIR_CUTLASS.
+# CUTLASS's headers, from conda-forge's package, which is an archive in an archive. To build offline,
+# name a checkout of CUTLASS in FETCHCONTENT_SOURCE_DIR_CUTLASS.
 include(FetchContent)
+set(package cutlass-4.3.5-h7bcfba5_0)
 FetchContent_Declare(cutlass
-  URL https://files.pythonhosted.org/packages/21/6b/e86fc2fd536dd4b8bd2209aa31d7002610c501b0802337787eac9c9b328c/nvidia_cutlass-4.2.0.0-py3-none-any.whl
-  URL_HASH SHA256=f9599ada45c7bcb6bf53f7d3f0a7d154183e53451c01bfa59eecd37dd4a693f6
-  DOWNLOAD_NAME cutlass.zip)
+  URL https://conda.anaconda.org/conda-forge/linux-64/${package}.conda
+  URL_HASH SHA256=7e2e8bab1ccf86e34f894d3d6d96a1c75edbbffd51b0aac0c71431355b409baa
+  DOWNLOAD_NAME cutlass.zip
+  PATCH_COMMAND ${CMAKE_COMMAND} -E tar xf pkg-${package}.tar.zst include
+  SOURCE_SUBDIR include)
 FetchContent_MakeAvailable(cutlass)
-set(CUTLASS_INCLUDE_DIR ${cutlass_SOURCE_DIR}/cutlass_library/source/include)
+set(CUTLASS_INCLUDE_DIR ${cutlass_SOURCE_DIR}/include)

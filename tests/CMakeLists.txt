@@ -11,9 +11,7 @@ linocut_test_tool(tokenize linocut_tokenizer)
 linocut_test_tool(noise linocut_sampling)
 linocut_test_tool(stages linocut_internals)
 
-add_executable(linocut_unit_tests
-  ops/attention_cases.cpp ops/delta_cases.cpp ops/image_cases.cpp ops/ops_test.cpp ops/product_cases.cpp ops/row_cases.cpp ops/rig.cpp
-  unit/arena_test.cpp unit/c_api_test.cpp unit/elements_test.cpp unit/pipeline_test.cpp
-  unit/report_test.cpp unit/safetensors_test.cpp unit/streaming_test.cpp)
+add_executable(linocut_unit_tests)
+linocut_sources(linocut_unit_tests ops/*.cpp unit/*.cpp)
 target_link_libraries(linocut_unit_tests PRIVATE linocut_internals GTest::gtest_main)
 add_test(NAME unit COMMAND linocut_unit_tests)

@@ -1,7 +1,7 @@
 find_package(CLI11 2.1 REQUIRED)
 
-add_executable(linocut
-  commands.cpp compare.cpp generate.cpp main.cpp options.cpp report.cpp serve.cpp terminal.cpp verify.cpp)
+add_executable(linocut)
+linocut_sources(linocut *.cpp)
 target_link_libraries(linocut PRIVATE linocut_server CLI11::CLI11)
 file(RELATIVE_PATH bindir_to_libdir /${CMAKE_INSTALL_BINDIR} /${CMAKE_INSTALL_LIBDIR})
 set_target_properties(linocut PROPERTIES INSTALL_RPATH $ORIGIN/${bindir_to_libdir})

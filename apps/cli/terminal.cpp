@@ -17,7 +17,7 @@ std::atomic<int> received_signal = 0;
 }  // namespace
 
 Terminal::Terminal() : interactive_(isatty(STDERR_FILENO) != 0) {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int signal) { received_signal = signal; };
   action.sa_flags = SA_RESETHAND;  // so a second Ctrl-C stops at once
   sigaction(SIGINT, &action, nullptr);

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.16)
+cmake_minimum_required(VERSION 4.4)
 project(draw LANGUAGES C)
 
 find_package(linocut 0.1 REQUIRED)

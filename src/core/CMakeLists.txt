@@ -1,4 +1,4 @@
-add_library(linocut_core STATIC convert.cpp file.cpp host_memory.cpp json.cpp parallel.cpp subprocess.cpp)
+linocut_layer(linocut_core)
 target_include_directories(linocut_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(linocut_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH libdir_to_prefix /${CMAKE_INSTALL_LIBDIR} /)

@@ -61,7 +61,7 @@ File::~File() {
 }
 
 int64_t File::size() const {
-  struct stat status {};
+  struct stat status{};
   ::fstat(descriptor_, &status);
   return status.st_size;
 }
@@ -161,7 +161,7 @@ fs::path installed(const fs::path& path) {
 }
 
 std::string stamp_of(const fs::path& path) {
-  struct stat status {};
+  struct stat status{};
   if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
   return fmt::format("{} {} {}.{}", fs::canonical(path).string(), status.st_size,
                      status.st_mtim.tv_sec, status.st_mtim.tv_nsec);

@@ -2,6 +2,5 @@
 find_package(CURL 7.58 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
-add_library(linocut_hub STATIC
-  blob.cpp digest.cpp http.cpp hub.cpp names.cpp pinned.cpp remote.cpp settings.cpp)
+linocut_layer(linocut_hub)
 target_link_libraries(linocut_hub PUBLIC linocut_core PRIVATE CURL::libcurl OpenSSL::Crypto)

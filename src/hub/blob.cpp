@@ -42,7 +42,7 @@ Stream lock_blob(const fs::path& lock, std::string_view shown_as, Observer& obse
     const int descriptor = ::fileno(stream.get());
     if (::flock(descriptor, LOCK_EX | LOCK_NB) == 0) {
       // A lock on a file that its last holder deleted would exclude nobody.
-      struct stat status {};
+      struct stat status{};
       if (::fstat(descriptor, &status) != 0 || status.st_nlink > 0) return stream;
     } else if (errno != EWOULDBLOCK) {
       fail_to_cache(lock, errno);

@@ -1,2 +1,2 @@
-add_library(linocut_report STATIC markup.cpp page.cpp plot.cpp)
+linocut_layer(linocut_report)
 target_link_libraries(linocut_report PUBLIC linocut_image)

@@ -86,7 +86,7 @@ std::string quantity(double seconds) {
 
 template <typename Value>
 std::string row(std::string_view name, const std::vector<PathFigures>& paths,
-                Value PathFigures::*figure) {
+                Value PathFigures::* figure) {
   const auto dense = std::ranges::find(paths, "dense", &PathFigures::name);
   const Value base = dense == paths.end() ? 0 : *dense.*figure;
   std::string html = fmt::format("<tr><th>{}</th>", name);

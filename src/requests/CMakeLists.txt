@@ -1,2 +1,2 @@
-add_library(linocut_requests STATIC batch.cpp options.cpp series.cpp)
+linocut_layer(linocut_requests)
 target_link_libraries(linocut_requests PUBLIC linocut_engine)

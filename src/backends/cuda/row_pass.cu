@@ -27,7 +27,7 @@ struct PartOfWarp {
   static __device__ int row() { return blockIdx.x * blockDim.y + threadIdx.y; }
   // Threads past the last row still take part in the shuffles.
   static __device__ int width(const Tensor& x) { return row() < x.rows ? x.cols : 0; }
-  static __device__ float reduce(float value, auto combine, float (&/*partials*/)[32]) {
+  static __device__ float reduce(float value, auto combine, float (& /*partials*/)[32]) {
     for (int distance = blockDim.x / 2; distance > 0; distance /= 2) {
       value = combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
     }
