@@ -18,16 +18,43 @@ enum class DType : uint8_t {
   kE5m2,
   kFp4,
   kMxFp8,
-  kQ8Zero,
+  kFp8Blocks,
+  kQ8Zero,  // GGUF's, from here on
   kQ4Zero,
+  kQ4One,
+  kQ5Zero,
+  kQ5One,
+  kIq4Nl,
+  kQ2K,
+  kQ3K,
   kQ4K,
   kQ5K,
   kQ6K,
+  kIq4Xs,
 };
+constexpr DType kLastDType = DType::kIq4Xs;
 constexpr int kFp4Block = 16;
 
 LINOCUT_SHARED constexpr bool is_quantized(DType type) { return type >= DType::kFp8; }
 LINOCUT_SHARED constexpr bool has_blocks(DType type) { return type >= DType::kFp4; }
+
+// A type without blocks has one column in each.
+struct BlockFormat {
+  const char* name;
+  int columns, bytes;
+};
+
+LINOCUT_SHARED constexpr BlockFormat block_of(DType type) {
+  constexpr BlockFormat kFormats[] = {
+      {"fp32", 1, 4},     {"bf16", 1, 2},           {"fp16", 1, 2},     {"u8", 1, 1},
+      {"fp8", 1, 1},      {"int8", 1, 1},           {"fp8-e5m2", 1, 1}, {"nvfp4", kFp4Block, 9},
+      {"mxfp8", 32, 33},  {"fp8-blocks", 128, 132}, {"q8_0", 32, 34},   {"q4_0", 32, 18},
+      {"q4_1", 32, 20},   {"q5_0", 32, 22},         {"q5_1", 32, 24},   {"iq4_nl", 32, 18},
+      {"q2_k", 256, 84},  {"q3_k", 256, 110},       {"q4_k", 256, 144}, {"q5_k", 256, 176},
+      {"q6_k", 256, 210}, {"iq4_xs", 256, 136}};
+  static_assert(sizeof kFormats / sizeof kFormats[0] == static_cast<int>(kLastDType) + 1);
+  return kFormats[static_cast<int>(type)];
+}
 
 // Not for types with blocks.
 LINOCUT_SHARED constexpr int size_of(DType type) {
@@ -35,40 +62,11 @@ LINOCUT_SHARED constexpr int size_of(DType type) {
   return type == DType::kBf16 || type == DType::kF16 ? 2 : 1;
 }
 
-struct BlockSize {
-  int columns, bytes;
-};
-
-LINOCUT_SHARED constexpr BlockSize block_of(DType type) {
-  switch (type) {
-    case DType::kFp4:
-      return {kFp4Block, 9};
-    case DType::kMxFp8:
-      return {32, 33};
-    case DType::kQ8Zero:
-      return {32, 34};
-    case DType::kQ4Zero:
-      return {32, 18};
-    case DType::kQ4K:
-      return {256, 144};
-    case DType::kQ5K:
-      return {256, 176};
-    case DType::kQ6K:
-      return {256, 210};
-    default:
-      return {1, size_of(type)};
-  }
-}
-
 constexpr int64_t packed_bytes(DType type, int64_t cols) {
   return cols / block_of(type).columns * block_of(type).bytes;
 }
 
-constexpr const char* name_of(DType type) {
-  constexpr const char* kNames[] = {"fp32",  "bf16",  "fp16", "u8",   "fp8",  "int8", "fp8-e5m2",
-                                    "nvfp4", "mxfp8", "q8_0", "q4_0", "q4_k", "q5_k", "q6_k"};
-  return kNames[static_cast<int>(type)];
-}
+constexpr const char* name_of(DType type) { return block_of(type).name; }
 
 // A view of a row-major matrix in one back end's memory. A vector is one row. An image has a row
 // for each pixel and a column for each channel.

@@ -197,7 +197,9 @@ Case expand_fp4(int cols, DType type) {
 // Random bytes, less a bit of the exponent, so that no float is infinite. The host's decoding is
 // the reference here, and the tests of each dialect hold that to the format's writer.
 Case expand_as_on_the_host(DType type, int cols) {
-  return {fmt::format("expand_type{}_{}", static_cast<int>(type), cols), [=](Rig& rig) {
+  std::string name = fmt::format("expand_{}_to_bf16_{}", name_of(type), cols);
+  std::ranges::replace(name, '-', '_');
+  return {name, [=](Rig& rig) {
             Matrix expected{5, cols};
             const Tensor weight = rig.blank(type, expected.rows, cols);
             rig.fill(weight, [&](const Tensor& host) {
@@ -371,7 +373,8 @@ std::vector<Case> row_cases() {
                   row_pass("shift_rotate_int8", cols, {false, true, true, kInt8, group, true}),
                   expand_fp8(cols), expand_fp4(2 * cols, kInt8), expand_fp4(2 * cols, kFp8)});
   }
-  for (const DType type : {kInt8, kE5m2, kFp4, kMxFp8, kQ8Zero, kQ4Zero, kQ4K, kQ5K, kQ6K}) {
+  for (int index = static_cast<int>(kInt8); index <= static_cast<int>(kLastDType); ++index) {
+    const auto type = static_cast<DType>(index);
     for (const int cols : {std::max(8, block_of(type).columns), 3840})
       cases.push_back(expand_as_on_the_host(type, cols));
   }

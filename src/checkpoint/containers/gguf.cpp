@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <type_traits>
 
 #include "core/fail.h"
 
@@ -13,6 +14,7 @@ constexpr int64_t kMaxHeaderBytes = 100'000'000;
 constexpr uint64_t kMaxEntries = 1 << 16;
 constexpr uint64_t kMaxNameBytes = 1024;
 constexpr uint64_t kMaxTextBytes = 1 << 20;
+constexpr uint64_t kMaxTokens = 1 << 20;
 constexpr uint64_t kMaxRank = 8;
 constexpr int kMaxDepth = 4;
 constexpr std::string_view kShapePrefix = "comfy.gguf.orig_shape.";
@@ -34,21 +36,21 @@ constexpr GgmlType kTypes[] = {{0, "F32", DType::kF32},
                                {12, "Q4_K", DType::kQ4K},
                                {13, "Q5_K", DType::kQ5K},
                                {14, "Q6_K", DType::kQ6K},
-                               {3, "Q4_1"},
-                               {6, "Q5_0"},
-                               {7, "Q5_1"},
+                               {3, "Q4_1", DType::kQ4One},
+                               {6, "Q5_0", DType::kQ5Zero},
+                               {7, "Q5_1", DType::kQ5One},
+                               {10, "Q2_K", DType::kQ2K},
+                               {11, "Q3_K", DType::kQ3K},
+                               {20, "IQ4_NL", DType::kIq4Nl},
+                               {23, "IQ4_XS", DType::kIq4Xs},
                                {9, "Q8_1"},
-                               {10, "Q2_K"},
-                               {11, "Q3_K"},
                                {15, "Q8_K"},
                                {16, "IQ2_XXS"},
                                {17, "IQ2_XS"},
                                {18, "IQ3_XXS"},
                                {19, "IQ1_S"},
-                               {20, "IQ4_NL"},
                                {21, "IQ3_S"},
                                {22, "IQ2_S"},
-                               {23, "IQ4_XS"},
                                {24, "I8"},
                                {25, "I16"},
                                {26, "I32"},
@@ -102,6 +104,7 @@ class Cursor {
   }
 
   std::string name() { return std::string(take(at_most(kMaxNameBytes, 8, "a name's length"))); }
+  std::string text() { return std::string(take(at_most(kMaxTextBytes, 8, "a text's length"))); }
   uint64_t value_type() { return at_most(std::size(kValueBytes) - 1, 4, "a value's type"); }
 
  private:
@@ -154,6 +157,36 @@ void read_setting(Cursor& in, Settings& settings, Metadata& metadata) {
   } else {
     skip_values(in, type, 1);
   }
+}
+
+struct Counts {
+  uint64_t tensors, keys;
+};
+
+Counts read_start(Cursor& in, const fs::path& path) {
+  in.require(in.take(4) == "GGUF", "is not a GGUF file");
+  if (const uint64_t version = in.number(4); version != 2 && version != 3) {
+    fail("{}: has GGUF version {}. linocut reads 2 and 3, little-endian. Use another file.",
+         path.string(), version);
+  }
+  return {in.at_most(kMaxEntries, 8, "its count of tensors"),
+          in.at_most(kMaxEntries, 8, "its count of keys")};
+}
+
+template <typename Item>
+std::vector<Item> read_list(Cursor& in, const std::string& key, uint64_t type) {
+  constexpr bool kTexts = std::is_same_v<Item, std::string>;
+  in.require(type == kArray && in.value_type() == (kTexts ? kText : kI32),
+             fmt::format("{:?} is not a list of {}", key, kTexts ? "texts" : "integers"));
+  std::vector<Item> items;
+  for (uint64_t left = in.at_most(kMaxTokens, 8, "a list's length"); left > 0; --left) {
+    if constexpr (kTexts) {
+      items.push_back(in.text());
+    } else {
+      items.push_back(in.number(4));
+    }
+  }
+  return items;
 }
 
 struct Record {
@@ -213,13 +246,7 @@ void restore_shape(const Cursor& in, const Settings& settings, Record& record) {
 TensorSet read_gguf(const fs::path& path) {
   const auto file = std::make_shared<File>(File::open(path));
   Cursor in(*file);
-  in.require(in.take(4) == "GGUF", "is not a GGUF file");
-  if (const uint64_t version = in.number(4); version != 2 && version != 3) {
-    fail("{}: has GGUF version {}. linocut reads 2 and 3, little-endian. Use another file.",
-         path.string(), version);
-  }
-  const uint64_t tensors = in.at_most(kMaxEntries, 8, "its count of tensors");
-  const uint64_t keys = in.at_most(kMaxEntries, 8, "its count of keys");
+  const auto [tensors, keys] = read_start(in, path);
   TensorSet set{.origin = path.string(), .dialect = "gguf"};
   Settings settings;
   for (uint64_t i = 0; i < keys; ++i) read_setting(in, settings, set.metadata);
@@ -244,6 +271,34 @@ TensorSet read_gguf(const fs::path& path) {
                fmt::format("two tensors are named {:?}", name));
   }
   return set;
+}
+
+GgufTokenizer read_gguf_tokenizer(const fs::path& path) {
+  const File file = File::open(path);
+  Cursor in(file);
+  GgufTokenizer tokenizer;
+  for (uint64_t left = read_start(in, path).keys; left > 0; --left) {
+    const std::string key = in.name();
+    const uint64_t type = in.value_type();
+    if (key == kGgufTokenizerKey && type == kText) {
+      tokenizer.model = in.text();
+    } else if (key == "tokenizer.ggml.pre" && type == kText) {
+      tokenizer.pre = in.text();
+    } else if (key == "tokenizer.ggml.tokens") {
+      tokenizer.tokens = read_list<std::string>(in, key, type);
+    } else if (key == "tokenizer.ggml.merges") {
+      tokenizer.merges = read_list<std::string>(in, key, type);
+    } else if (key == "tokenizer.ggml.token_type") {
+      tokenizer.token_types = read_list<int32_t>(in, key, type);
+    } else {
+      skip_values(in, type, 1);
+    }
+  }
+  in.require(
+      tokenizer.token_types.empty() || tokenizer.token_types.size() == tokenizer.tokens.size(),
+      "its tokenizer does not give each token a type");
+  tokenizer.token_types.resize(tokenizer.tokens.size(), GgufTokenizer::kNormal);
+  return tokenizer;
 }
 
 }  // namespace linocut
