@@ -16,10 +16,22 @@ class TooLarge : public Error {
   using Error::Error;
 };
 
-// The card has failed, and nothing more will run on it in this process.
-class DeviceLost : public Error {
+// Every later request to this pipeline will fail too.
+class Unrecoverable : public Error {
  public:
   using Error::Error;
+};
+
+// The card has failed, and nothing more will run on it in this process.
+class DeviceLost : public Unrecoverable {
+ public:
+  using Unrecoverable::Unrecoverable;
+};
+
+// One of the model's files was overwritten or replaced after the pipeline had opened it.
+class ModelChanged : public Unrecoverable {
+ public:
+  using Unrecoverable::Unrecoverable;
 };
 
 // The observer asked to stop. Nothing partial is left behind.

@@ -29,7 +29,7 @@ void set_option(PipelineOptions& options, const std::string& name, const std::st
 enum class Rng : uint8_t { kCpu, kCuda };
 
 struct Lora {
-  std::string file;  // a path, or org/name/file on the hub
+  std::string file;  // a path, PEFT's folder, a name in ComfyUI's loras, or a hub id
   float weight = 1;
 
   bool operator==(const Lora&) const = default;
@@ -73,7 +73,8 @@ struct Timings {
 struct Result {
   Image image;
   Timings timings;
-  int strips = 1;  // that the picture was decoded in, for lack of memory
+  int strips = 1;      // that the picture was decoded in, for lack of memory
+  int cut_tokens = 0;  // that the prompts had beyond what the model reads
 };
 
 // On a card, peaks are of the whole card, other programs included. On the CPU they are the
@@ -81,7 +82,7 @@ struct Result {
 struct Usage {
   std::string device;
   std::string device_name;
-  double load_s = 0;
+  double load_s = 0;                   // so far, with calibration and the merging of adapters
   int64_t idle_bytes = 0;              // before any weights
   int64_t transformer_peak_bytes = 0;  // it loads first
   int64_t load_peak_bytes = 0;

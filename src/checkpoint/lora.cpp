@@ -190,4 +190,26 @@ std::vector<LoraTerm> read_lora(const fs::path& path, const WeightList& transfor
   return terms;
 }
 
+std::optional<AdapterSummary> describe_adapter(const TensorSet& set) {
+  AdapterSummary summary{"LoRA"};
+  for (const auto& [name, tensor] : set.tensors) {
+    for (const auto& [suffix, half] : kSuffixes) {
+      if (half != &Pair::down || !name.ends_with(suffix) || tensor.shape.empty()) continue;
+      summary.rank = std::max<int>(summary.rank, tensor.shape[0]);
+      ++summary.layers;
+    }
+  }
+  return summary.layers > 0 ? std::optional(summary) : std::nullopt;
+}
+
+bool adapter_fits(const TensorSet& set, const WeightList& transformer,
+                  const WeightList& text_encoder) {
+  try {
+    read_lora(set.origin, transformer, text_encoder);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace linocut

@@ -20,4 +20,16 @@ constexpr int kMaxLoraRank = 1024;
 std::vector<LoraTerm> read_lora(const fs::path& path, const WeightList& transformer,
                                 const WeightList& text_encoder);
 
+struct AdapterSummary {
+  std::string kind;  // "LoRA", "DoRA", "LoKr", "LoHa" or "difference", or several joined by "+"
+  int rank = 0;      // the largest, or 0 if no matrix is factored
+  int layers = 0;
+};
+
+// Empty unless the tensors are an adapter's. Neither this nor the next reads any values.
+std::optional<AdapterSummary> describe_adapter(const TensorSet& set);
+// Whether each of its layers is one of this model's, in name and shape.
+bool adapter_fits(const TensorSet& set, const WeightList& transformer,
+                  const WeightList& text_encoder);
+
 }  // namespace linocut
