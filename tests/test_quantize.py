@@ -146,12 +146,12 @@ def test_a_killed_build_leaves_nothing_that_passes_for_a_checkpoint(large_model,
     output = tmp_path / "built/fp8"
     command = [BUILD / "bin/linocut", "quantize", "-m", large_model, "-o", output, "--scheme", "fp8"]
     with subprocess.Popen(command, preexec_fn=on_two_cores) as process:
-        while not any(output.parent.glob("*/transformer/*.safetensors")) and process.poll() is None:
+        while not any(output.parent.glob("*/*/transformer/*.safetensors")) and process.poll() is None:
             time.sleep(0.001)
         process.kill()
     (left,) = output.parent.iterdir()
     assert left != output
-    assert_refused(["verify", left], "no receipt")
-    assert_refused(small_image(left), "receipt", "missing")
+    assert_refused(["verify", left / "new"], "no receipt")
+    assert_refused(small_image(left / "new"), "receipt", "missing")
     quantize(model, "-o", output)
     assert list(output.parent.iterdir()) == [output]

@@ -1,6 +1,11 @@
 #include "checkpoint/checkpoint_writer.h"
 
+#include <dirent.h>
+#include <sys/file.h>
+
+#include <algorithm>
 #include <atomic>
+#include <memory>
 
 #include "checkpoint/checksums.h"
 #include "checkpoint/loader.h"
@@ -35,33 +40,75 @@ std::vector<SafetensorsWriter::Entry> entries_of(std::span<const Binding> bindin
   return entries;
 }
 
+// The files of the earlier checkpoint, by their names in the target.
+std::vector<fs::path> replaceable_in(const fs::path& target, bool replace) {
+  const bool is_folder = fs::is_directory(target);
+  if (is_folder ? std::ranges::all_of(names_in(target), is_staged) : !fs::exists(target)) return {};
+  if (!is_folder || !fs::exists(target / kReceiptName)) {
+    fail(
+        "{}: exists and is not a linocut checkpoint, so even --force leaves it alone. Name a new "
+        "or empty folder.",
+        target.string());
+  }
+  std::vector<fs::path> names{kReceiptName};
+  try {
+    for (const auto& [name, record] : read_receipt(target / kReceiptName).files)
+      names.emplace_back(name);
+  } catch (const Error& error) {
+    fail(
+        "{}: has no valid receipt to tell which files are linocut's, so even --force leaves it "
+        "alone. Name a new or empty folder. {}",
+        target.string(), error.what());
+  }
+  if (!replace) {
+    fail("{}: is already a checkpoint. Name another folder, or add --force to replace it.",
+         target.string());
+  }
+  return names;
+}
+
+// Version 0.1.0 set a whole folder aside to delete it. The user's own files in one are kept.
+void sweep_set_aside(const fs::path& folder) {
+  std::error_code ignored;
+  for (const std::string& name : names_in(folder)) {
+    const fs::path path = folder / name;
+    if (!name.starts_with(".linocut-") || !name.ends_with(".replaced") || fs::is_symlink(path))
+      continue;
+    for (const char* own : {"transformer", "text_encoder", "vae", "tokenizer", "scheduler",
+                            "model_index.json", kReceiptName})
+      fs::remove_all(path / own, ignored);
+    fs::remove(path, ignored);
+  }
+}
+
+// Processes that hold one on the same folder take turns.
+auto lock_folder(const fs::path& path) {
+  std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+  if (folder) flock(dirfd(folder.get()), LOCK_EX);
+  return folder;
+}
+
 }  // namespace
 
 fs::path CheckpointWriter::check_target(const fs::path& output, bool replace) {
   if (output.empty()) fail("the output folder has no name. Give one with -o.");
   // Without "..", a link or a trailing slash, so that it has a parent to be staged in.
   fs::path target = (fs::weakly_canonical(fs::absolute(output)) / "").parent_path();
-  if (!fs::exists(target) || (fs::is_directory(target) && fs::is_empty(target))) return target;
-  if (!fs::exists(target / kReceiptName)) {
-    fail(
-        "{}: exists and is not a linocut checkpoint, so even --force leaves it alone. Name a new "
-        "or empty folder.",
-        target.string());
-  }
-  if (!replace) {
-    fail("{}: is already a checkpoint. Name another folder, or add --force to replace it.",
-         target.string());
-  }
+  sweep(target.parent_path());
+  sweep_set_aside(target.parent_path());
+  const auto turn = lock_folder(target);
+  sweep(target);
+  replaceable_in(target, replace);
   return target;
 }
 
+// A folder that exists is staged in and never moved: it may be a mount, or hold the user's files.
 CheckpointWriter::CheckpointWriter(const fs::path& output, bool replace, Observer& observer)
     : target_(check_target(output, replace)),
       replace_(replace),
+      target_existed_(fs::exists(target_)),
       observer_(observer),
-      staged_(target_) {
-  staged_.make_folder();
-}
+      staged_(target_existed_ ? target_ / kReceiptName : target_) {}
 
 File CheckpointWriter::create(const std::string& name) const {
   std::error_code reported_on_create;
@@ -155,9 +202,13 @@ void CheckpointWriter::commit(Receipt receipt) {
   receipt.components = written_.components;
   receipt.files = written_.files;
   observer_.throw_if_cancelled();
-  check_target(target_, replace_);
   write_text(kReceiptName, to_json(receipt));
-  staged_.commit();
+  if (target_existed_) {
+    const auto turn = lock_folder(target_);
+    staged_.commit_contents(replaceable_in(target_, replace_));
+  } else if (!staged_.commit_as(target_)) {
+    fail("{}: was made by another run meanwhile. Name another folder.", target_.string());
+  }
 }
 
 }  // namespace linocut

@@ -9,7 +9,8 @@
 
 namespace linocut {
 
-// Builds a checkpoint under a hidden name, which it takes off only once the receipt is on disk.
+// Builds a checkpoint in a hidden folder, and moves it out only once the receipt is on disk. Of
+// what the target holds, it replaces only the files that a valid receipt lists.
 class CheckpointWriter {
  public:
   // Refuses a target that holds anything, unless that is a checkpoint and `replace` is set.
@@ -30,6 +31,7 @@ class CheckpointWriter {
 
   fs::path target_;
   bool replace_;
+  bool target_existed_;
   Observer& observer_;
   StagedPath staged_;
   Receipt written_;

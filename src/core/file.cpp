@@ -2,39 +2,23 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <random>
+#include <functional>
 
 #include "core/fail.h"
 
 namespace linocut {
-namespace {
 
-[[noreturn]] void fail_to_write(const fs::path& path, int code) {
-  const bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
-  fail("{}: cannot write: {}. {}", path.string(), std::strerror(code),
+void fail_to_write(const fs::path& path, int error_number) {
+  const bool full = error_number == ENOSPC || error_number == EDQUOT || error_number == EFBIG;
+  fail("{}: cannot write: {}. {}", path.string(), std::strerror(error_number),
        full ? "Free some disk space, or write elsewhere." : "Choose a path that you can write to.");
 }
-
-fs::path hidden_beside(const fs::path& target, std::string_view extension = ".partial") {
-  return target.parent_path() / fmt::format(".linocut-{:08x}{}", std::random_device()(), extension);
-}
-
-// The descriptor holds the lock. It is negative if another process does.
-int lock_folder(const fs::path& path) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  if (descriptor < 0 || ::flock(descriptor, LOCK_EX | LOCK_NB) == 0) return descriptor;
-  ::close(descriptor);
-  return -1;
-}
-
-}  // namespace
 
 File File::open(const fs::path& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for ever.
@@ -105,55 +89,10 @@ void File::sync() const {
   if (::fdatasync(descriptor_) != 0) fail_to_write(path_, errno);
 }
 
-StagedPath::StagedPath(fs::path target)
-    : target_(std::move(target)), staged_(hidden_beside(target_)) {
-  std::error_code error;
-  if (target_.has_parent_path()) fs::create_directories(target_.parent_path(), error);
-  if (error) fail_to_write(target_, error.value());
-}
-
-StagedPath::~StagedPath() {
-  std::error_code ignored;
-  fs::remove_all(staged_, ignored);
-  if (lock_ >= 0) ::close(lock_);
-}
-
-void StagedPath::make_folder() {
-  std::error_code error;
-  fs::create_directory(staged_, error);
-  if (error) fail_to_write(target_, error.value());
-  lock_ = lock_folder(staged_);
-  for (const auto& entry : fs::directory_iterator(staged_.parent_path(), error)) {
-    const fs::path& path = entry.path();
-    const bool staged =
-        path.filename().string().starts_with(".linocut-") && path.extension() == ".partial";
-    // An empty one may be about to be locked.
-    const int abandoned = staged && !fs::is_empty(path, error) ? lock_folder(path) : -1;
-    if (abandoned < 0) continue;
-    fs::remove_all(path, error);
-    ::close(abandoned);
-  }
-}
-
-void StagedPath::commit() {
-  std::error_code error;
-  // rename() cannot replace a folder that holds files, so the old one steps aside first.
-  const bool swap = fs::is_directory(staged_) && fs::exists(target_);
-  const fs::path old = hidden_beside(target_, ".replaced");
-  if (swap) fs::rename(target_, old, error);
-  if (error) fail_to_write(target_, error.value());
-  fs::rename(staged_, target_, error);
-  if (error) {
-    if (swap) fs::rename(old, target_);
-    fail_to_write(target_, error.value());
-  }
-  if (swap) fs::remove_all(old);
-}
-
 fs::path installed(const fs::path& path) {
   static const fs::path prefix = [] {
     Dl_info library{};
-    dladdr(reinterpret_cast<void*>(&hidden_beside), &library);
+    dladdr(reinterpret_cast<void*>(&installed), &library);
     return fs::weakly_canonical(fs::weakly_canonical(library.dli_fname).parent_path() /
                                 LINOCUT_LIBDIR_TO_PREFIX);
   }();
@@ -163,8 +102,12 @@ fs::path installed(const fs::path& path) {
 std::string stamp_of(const fs::path& path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
-  return fmt::format("{} {} {}.{}", fs::canonical(path).string(), status.st_size,
-                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  // Archives and package stores give different files one date, and shards often have one size.
+  const int64_t sampled = std::min<int64_t>(status.st_size, 64 << 10);
+  const std::string middle = File::open(path).read((status.st_size - sampled) / 2, sampled);
+  return fmt::format("{} {} {}.{} {:x}", fs::canonical(path).string(), status.st_size,
+                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                     std::hash<std::string>()(middle));
 }
 
 std::vector<std::string> names_in(const fs::path& folder) {
@@ -187,6 +130,7 @@ std::string read_file(const fs::path& path, int64_t max_bytes) {
 
 void check_writable(const fs::path& path) {
   if (fs::is_directory(path)) fail("{}: is a folder. Name a file.", path.string());
+  if (fs::is_other(path)) fail("{}: is a pipe or a device. Name a file.", path.string());
   fs::path folder = fs::absolute(path).parent_path();
   while (!fs::exists(folder)) folder = folder.parent_path();
   if (!fs::is_directory(folder) || ::access(folder.c_str(), W_OK) != 0) {
@@ -194,11 +138,24 @@ void check_writable(const fs::path& path) {
   }
 }
 
+void check_not_an_input(const fs::path& output, std::span<const fs::path> inputs) {
+  std::error_code missing;
+  for (const fs::path& input : inputs) {
+    // Where its name is, and where its bytes are.
+    const fs::path named = fs::canonical(fs::absolute(input).parent_path(), missing);
+    for (fs::path path : {named, fs::canonical(input, missing)}) {
+      for (; path.has_relative_path(); path = path.parent_path()) {
+        if (!fs::equivalent(path, output, missing)) continue;
+        fail("{}: {} the input {}. Write the output elsewhere.", output.string(),
+             fs::is_directory(output) ? "holds" : "is", input.string());
+      }
+    }
+  }
+}
+
 void write_file(const fs::path& path, std::string_view bytes) {
   StagedPath staged(path);
-  const File file = File::create(staged.path(), path);
-  file.write(0, std::as_bytes(std::span(bytes)));
-  file.sync();
+  staged.write(bytes);
   staged.commit();
 }
 

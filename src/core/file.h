@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace linocut {
@@ -40,25 +41,42 @@ class File {
   fs::path path_;
 };
 
-// A file or folder built under a hidden name beside its target, and removed unless committed.
+// A file, link or folder that is built in a hidden folder beside its target, and removed unless it
+// is committed. The first one that a process makes in a folder sweeps that folder.
 class StagedPath {
  public:
+  // Missing parent folders are made.
   explicit StagedPath(fs::path target);
   StagedPath(const StagedPath&) = delete;
   StagedPath& operator=(const StagedPath&) = delete;
   ~StagedPath();
 
+  // Nothing is there yet.
   const fs::path& path() const { return staged_; }
-  // Makes it a folder, and removes any that a killed process left beside it.
-  void make_folder();
-  // Replaces whatever stands at the target.
+  // Makes it a file.
+  void write(std::string_view bytes) const;
+
+  // Replaces a file at the target, and takes over its permissions. A link is replaced itself, and
+  // what it led to stays as it is.
   void commit();
+  // Under any name in the target's folder. False, with nothing changed, if that name is taken.
+  [[nodiscard]] bool commit_as(const fs::path& name);
+  // Of a folder: moves its files into the target's folder, in place of those that `replaced` names
+  // there. All else stays. If the process is killed halfway, a sweep finishes or undoes the change.
+  void commit_contents(std::span<const fs::path> replaced);
 
  private:
   fs::path target_;
+  fs::path hidden_;
   fs::path staged_;
   int lock_ = -1;
 };
+
+// Clears away what killed processes had staged in the folder.
+void sweep(const fs::path& folder);
+bool is_staged(std::string_view name);
+
+[[noreturn]] void fail_to_write(const fs::path& path, int error_number);
 
 // A path under the prefix that the library is installed in, or under its build tree.
 fs::path installed(const fs::path& path);
@@ -73,6 +91,9 @@ std::string read_file(const fs::path& path, int64_t max_bytes = int64_t{256} << 
 
 // Refuses at once an output that write_file() would refuse after the work.
 void check_writable(const fs::path& path);
+
+// Refuses an output that is one of the inputs, or a folder that holds one, by whatever links.
+void check_not_an_input(const fs::path& output, std::span<const fs::path> inputs);
 
 // The file appears whole or not at all. Missing parent folders are made.
 void write_file(const fs::path& path, std::string_view bytes);
