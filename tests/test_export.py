@@ -1,16 +1,18 @@
 """`quantize --format comfy`, read back by comfy-kitchen as ComfyUI builds its layers, and by linocut."""
 
+import copy
 import json
 import shutil
 
 import pytest
+import random_models
 import torch
 from checkpoints import tensors_of
 from foreign_files import CONVROT, FP8, LAYOUTS, comfy_names, kitchen, kitchen_layer, stacked
 from foreign_references import Arithmetic, Written, assert_within_rounding, linears, pixels, reference_stage
 from programs import assert_refused, linocut
-from safetensors.torch import load_file
-from stages import error, linocut_stages, make_inputs
+from safetensors.torch import load_file, save_file
+from stages import error, linocut_stages, make_inputs, reference_velocity
 
 # What comfy-kitchen itself would write for each scheme.
 EQUIVALENTS = {"int8": CONVROT, "fp8": FP8, "fp8-weight-only": FP8}
@@ -83,6 +85,32 @@ def test_other_families(family_model, family, tmp_path):
     linocut(*export(model, path, "int8"))
     assert_decodes_to(path, tensors_of(model / "transformer"), "int8")
     pixels(model, tmp_path, "--transformer", path)
+
+
+def test_smoothing_is_folded_for_comfyui_and_unfolded_for_adapters(with_outliers, device, tmp_path):
+    path = tmp_path / "a.safetensors"
+    linocut(*export(with_outliers, path, "int8", "--device", device))
+    pipeline = random_models.load(with_outliers, torch.float32)
+    transformer, inputs = pipeline.transformer, make_inputs(pipeline, 20, 16, 16)
+    exact, dense = reference_velocity(transformer, inputs), copy.deepcopy(transformer.state_dict())
+
+    decoded, markers = read_with_kitchen(path)
+    assert {marker["format"] for marker in markers.values()} == {"int8_tensorwise"}
+    as_comfyui = {}
+    for name, parts in comfy_names(dense).items():
+        as_comfyui |= zip(parts, decoded[name].chunk(len(parts)), strict=True)
+    transformer.load_state_dict(as_comfyui)
+    assert error(reference_velocity(transformer, inputs), exact) < 0.02
+
+    # An update that is large on the channels which were folded.
+    torch.manual_seed(0)
+    layer, lora = "layers.1.feed_forward.w1", tmp_path / "lora.safetensors"
+    down, up = 1e-3 * torch.randn(4, 384), 0.2 * torch.randn(1024, 4)
+    save_file({f"transformer.{layer}.lora_A.weight": down, f"transformer.{layer}.lora_B.weight": up}, lora)
+    transformer.load_state_dict(dense | {f"{layer}.weight": dense[f"{layer}.weight"] + up @ down})
+    adapted = reference_velocity(transformer, inputs)
+    found = linocut_stages(with_outliers, device, "a fox", inputs, tmp_path, transformer=path, loras=f"{lora}:1")
+    assert error(found["velocity"], adapted) < error(exact, adapted) / 4
 
 
 def test_a_dense_export_only_renames(base, tmp_path):

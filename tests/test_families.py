@@ -125,7 +125,7 @@ def test_each_scheme_makes_a_sound_checkpoint(family_model, name, scheme, device
     linocut("quantize", "-m", source, "-o", checkpoint, "--scheme", scheme, *options)
     report = linocut("verify", checkpoint, "--against", source, "-W", 64, "-H", 64, *quick)
     assert report["passed"] and report["velocity_error"] > 0
-    if scheme in ("int8", "fp8", "fp8-weight-only"):
+    if scheme in ("fp8", "fp8-weight-only"):
         draw(checkpoint, tmp_path / "a.png", "-H", 64, device=device)
         draw(source, tmp_path / "b.png", "-H", 64, "--quantize", scheme, device=device)
         assert Image.open(tmp_path / "a.png").tobytes() == Image.open(tmp_path / "b.png").tobytes()

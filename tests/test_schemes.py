@@ -1,6 +1,7 @@
 """Each scheme against its definition in plain FP64, and `auto` against its promise."""
 
 import copy
+import io
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ from judge import CAPTIONS
 from PIL import Image
 from programs import ROOT, assert_refused, contents, draw, least_limit, linocut, run, small_image
 from random_models import PROMPT
+from safetensors.torch import load_file, save_file
 from stages import error, linocut_stages, make_inputs, psnr, reference_stages
 
 SCHEMES = ["auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"]
@@ -132,11 +134,11 @@ def test_auto_has_at_most_half_of_fp8s_error(with_outliers, outliers, device, tm
 
 
 def test_measured_errors_are_true_and_decide(with_outliers, tmp_path):
-    # Pinned layers are measured too. Without smoothing, INT8 must show that it is ruined.
+    # Pinned layers are measured too.
     pins = ["--pin", "*layers.0.*=int8", "--pin", "*layers.1.*=fp8"]
     quantize(with_outliers, tmp_path / "pinned", "auto", *pins)
     layers = layers_of(tmp_path / "pinned")
-    assert layers["layers.0.attention.to_q"]["error"] > 0.1
+    assert 0.003 < layers["layers.0.attention.to_q"]["error"] < 0.02
     assert 0.015 < layers["layers.1.attention.to_q"]["error"] < 0.05
     assert 0.003 < layers["layers.2.attention.to_q"]["error"] < 0.02
 
@@ -147,26 +149,56 @@ def test_measured_errors_are_true_and_decide(with_outliers, tmp_path):
     assert all((strict[name]["scheme"] == "none") == (measured > budget) for name, measured in chosen.items())
 
 
-def test_attention_takes_8_bits_only_where_measured_and_worth_it(device, tmp_path):
-    def blocks(model, *options):
-        report = linocut(*small_image(model, "-o", tmp_path / "a.png", "--steps", 1, *options, device=device))
-        return report["eight_bit_attention_blocks"], Image.open(tmp_path / "a.png").tobytes()
+def test_int8_is_smoothed_and_widens_what_is_over_budget(with_outliers, device, tmp_path):
+    request = ["-p", CAPTIONS[0], "-W", 128, "-H", 128, "--steps", 8]
+    pictures = [
+        Image.open(io.BytesIO(draw(with_outliers, tmp_path / "a.png", *request, *options, device=device)))
+        for options in ([], ["--quantize", "int8"])
+    ]
+    assert psnr(*pictures) >= 50
+    quantize(with_outliers, tmp_path / "strict", "int8", "--error-budget", 0.001, "--pin", "*.w2=int8", device=device)
+    schemes = {name: layer["scheme"] for name, layer in layers_of(tmp_path / "strict").items()}
+    assert all(scheme == ("int8" if name.endswith(".w2") else "none") for name, scheme in schemes.items())
 
-    def attentions(folder):
-        return [layer["attention"] for layer in layers_of(folder).values() if "attention" in layer]
 
-    quantize("demo", tmp_path / "a", "auto", device=device)
-    errors = [attention["error_in_8_bits"] for attention in attentions(tmp_path / "a")]
-    assert len(errors) == 4 and all(0.005 < measured < 0.06 for measured in errors)
-    budget = sorted(errors)[1]
-    quantize("demo", tmp_path / "b", "auto", "--attention-budget", repr(budget), device=device)
-    assert [attention["bits"] for attention in attentions(tmp_path / "b")] == [8 if e <= budget else 16 for e in errors]
+@pytest.mark.parametrize("sharpness, chosen", [(0.3, 3), (3, 0)])
+def test_8_bit_attention_adds_at_most_a_quarter_to_the_velocitys_error(sharpness, chosen, device, tmp_path):
+    """Flat attention averages its rounding away, and sharp attention does not."""
+    small = random_models.RECIPES["narrow"]
+    shape = {"dim": 384, "n_heads": 3, "n_layers": 2, "n_refiner_layers": 1, "axes_dims": [32, 48, 48]}
+    pipeline = random_models.build(random_models.Recipe(shape, small.encoder, small.vae))
+    for name, parameter in pipeline.transformer.named_parameters():
+        if name.endswith("norm_q.weight"):
+            parameter *= sharpness
+    pipeline.save_pretrained(tmp_path / "dense")
+    (tmp_path / "prompts.txt").write_text("a red fox\na lazy dog\n")
+    options = ["--calibration-prompts", tmp_path / "prompts.txt", "--calibration-size", 224, "--steps", 1]
+    quantize(tmp_path / "dense", tmp_path / "auto", "auto", *options, "--attention-budget", 1, device=device)
+    bits = [layer["attention"]["bits"] for layer in layers_of(tmp_path / "auto").values() if "attention" in layer]
+    assert len(bits) == 3 and bits.count(8) == chosen
 
-    large = ["-W", 1024, "-H", 768]
-    runs = [blocks(tmp_path / "b", *large, *bits) for bits in (["--attention", 16], [], ["--attention", 8])]
-    assert [count for count, _ in runs] == [0, 2, 4] and len({pixels for _, pixels in runs}) == 3
-    assert blocks(tmp_path / "b") == blocks(tmp_path / "b", "--attention", 16)
-    assert blocks("demo", *large, "--quantize", "int8")[0] == 0
+    def blocks(side, *options):
+        request = small_image(
+            tmp_path / "auto", "-o", tmp_path / "a.png", "-W", side, "-H", side, "--steps", 1, device=device
+        )
+        return linocut(*request, *options)["eight_bit_attention_blocks"]
+
+    assert [blocks(224), blocks(220), blocks(32, "--attention", 8)] == [chosen, 0, 3]
+
+
+def test_a_model_for_small_pictures_keeps_16_bit_attention(tmp_path):
+    assert quantize("demo", tmp_path / "a", "auto")["components"]["transformer"]["eight_bit_attention_blocks"] == 0
+
+
+def test_a_scheme_for_the_encoder_leaves_the_transformer_as_stored(device, tmp_path):
+    linocut("quantize", "-m", "demo", "-o", tmp_path / "a.safetensors", "--format", "comfy")
+    quantize("demo", tmp_path / "fp8", "fp8")
+    for stored, *model in [
+        ("int8-rotated", "demo", "--transformer", tmp_path / "a.safetensors"),
+        ("fp8", tmp_path / "fp8"),
+    ]:
+        report = linocut(*small_image(*model, "-o", tmp_path / "a.png", "--text-encoder-scheme", "auto", device=device))
+        assert report["precision"]["transformer"] == stored and "int8" in report["precision"]["text_encoder"]
 
 
 def test_auto_stays_closer_to_the_dense_images_than_fp8_even_with_8_bit_attention(device, tmp_path):
@@ -221,7 +253,7 @@ def test_prompt_files_as_people_save_them(tmp_path):
     assert calibrated(b"a red circle\ra blue square\r") == clean
     assert calibrated(b"a pink circle\na blue square\n") != clean
     command = ["quantize", "-m", "demo", "-o", tmp_path / "b", "--calibration-prompts", tmp_path / "prompts.txt"]
-    for text, cause in [(b"\n", "no prompts"), (b"one\n", "two prompts"), ("a\nb".encode("utf-16"), "UTF-8")]:
+    for text, cause in [(b"\n", "no prompts"), (b"one\n", "two prompts"), ("é\nb".encode("cp1252"), "UTF-8")]:
         (tmp_path / "prompts.txt").write_bytes(text)
         assert_refused(command, cause)
 
@@ -239,3 +271,20 @@ def test_zero_rows_and_tensors_stay_finite_and_faults_are_refused(folder_of, sch
     block.attention.to_v.weight.data[5, 7] = torch.nan
     pipeline.save_pretrained(tmp_path / "nan")
     assert_refused(["quantize", "-m", tmp_path / "nan", "-o", tmp_path / "b", "--scheme", scheme, *QUICK], "not finite")
+
+
+@pytest.mark.parametrize(
+    "file, tensor",
+    [
+        ("transformer/diffusion_pytorch_model.safetensors", "layers.0.ffn_norm2.weight"),
+        ("text_encoder/model.safetensors", "embed_tokens.weight"),
+        ("text_encoder/model.safetensors", "layers.0.mlp.up_proj.weight"),
+        ("vae/diffusion_pytorch_model.safetensors", "decoder.conv_out.weight"),
+    ],
+)
+def test_no_tensor_is_sealed_with_a_nan(model, file, tensor, tmp_path):
+    tensors = {name: values.clone() for name, values in load_file(model / file).items()}
+    tensors[tensor].view(-1)[-2] = torch.nan
+    save_file(tensors, model / file)
+    assert_refused(["quantize", "-m", model, "-o", tmp_path / "a", "--scheme", "fp8"], tensor, "not finite")
+    assert not (tmp_path / "a").exists()

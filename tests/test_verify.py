@@ -7,7 +7,8 @@ import shutil
 
 import pytest
 import random_models
-from checkpoints import file_record, receipt_of, sign, tensors_of
+import torch
+from checkpoints import file_record, receipt_of, rotate, sign, tensors_of
 from hub_mock import MockHub
 from programs import ROOT, assert_refused, contents, draw, linocut, run, small_image
 from random_models import RECIPES
@@ -45,6 +46,7 @@ def test_the_receipt_accounts_for_every_file(pristine):
     files = {str(name) for name in contents(pristine)} - {"linocut.json"}
     assert receipt["files"] == {name: file_record(pristine / name) for name in files}
     assert receipt["source"] == {"model": "demo", "revision": ""} and receipt["needs"]["weight_bytes"] > 0
+    assert "8.0 or later" in receipt["needs"]["device"]
     transformer = receipt["components"]["transformer"]
     assert transformer["quantized_layers"] == 4 * 7 and all(
         0 < layer["error"] <= 0.04 for layer in transformer["layers"]
@@ -157,5 +159,38 @@ def test_right_hashes_and_wrong_scales_are_refused(checkpoint):
 
 
 def test_a_quantizer_that_agrees_with_itself_but_is_wrong_is_refused(with_outliers, tmp_path):
-    linocut("quantize", "-m", with_outliers, "-o", tmp_path / "int8", "--scheme", "int8")
-    assert verify(tmp_path / "int8", against=with_outliers)[1] == ["velocity"]
+    """INT8 without smoothing, as the first release wrote it."""
+    linocut("quantize", "-m", with_outliers, "-o", tmp_path / "a", "--scheme", "int8")
+    tensors, dense = tensors_of(tmp_path / "a/transformer"), tensors_of(with_outliers / "transformer")
+    for name in [name.removesuffix("_scale") for name in tensors if name.endswith("weight_scale")]:
+        rotated = rotate(dense[name])
+        scale = rotated.abs().amax(1, keepdim=True) / 127
+        tensors |= {name: (rotated / scale).round().to(torch.int8), f"{name}_scale": scale.float()}
+    tensors = {name: tensor for name, tensor in tensors.items() if not name.endswith("pre_quant_scale")}
+    save_file(tensors, tmp_path / "a" / SHARD, {"linocut_format_version": "1"})
+    sign(tmp_path / "a", receipt_of(tmp_path / "a"))
+    assert "velocity" in verify(tmp_path / "a", against=with_outliers)[1]
+
+
+def test_the_budget_follows_the_layers_shares(tmp_path):
+    linocut("quantize", "-m", "demo", "-o", tmp_path / "a", "--scheme", "int8", "--pin", "*layers.0.*.to_out.0=nvfp4")
+    report, failed = verify(tmp_path / "a")
+    share = 1 / (4 * (4 + 3 * 8 / 3))  # of four blocks' square matrices
+    budget = 100 * (share * 0.4**2 + (1 - share) * 0.1**2) ** 0.5
+    assert not failed and f"may be {budget:.3g}%" in report["checks"]["velocity"]["detail"]
+
+
+@pytest.mark.parametrize(
+    "options", [["--scheme", "none", "--text-encoder-scheme", "fp8"], ["--scheme", "fp8", "--exclude", "*layers.0.*"]]
+)
+def test_a_sound_checkpoint_that_is_partly_dense_passes(options, tmp_path):
+    linocut("quantize", "-m", "demo", "-o", tmp_path / "a", *options)
+    assert verify(tmp_path / "a")[1] == []
+
+
+def test_a_sealed_nan_is_found(checkpoint):
+    tensors = tensors_of(checkpoint / "vae")
+    tensors["decoder.conv_out.bias"][1] = torch.nan
+    save_file(tensors, checkpoint / "vae/linocut-01.safetensors", {"linocut_format_version": "1"})
+    sign(checkpoint, receipt_of(checkpoint))
+    assert_refused(["verify", checkpoint], "decoder.conv_out.bias", "not finite")

@@ -30,8 +30,9 @@ struct PathFigures {
   int64_t file_bytes = 0;
   int64_t transformer_load_peak_bytes = 0;  // less the empty process
   int64_t peak_bytes = 0;
-  double load_s = 0;
-  double step_s = 0;
+  double load_s = 0;         // of one load, from files that may or may not have been cached
+  double step_s = 0;         // the least of several images'
+  double step_spread_s = 0;  // from there to the most
 };
 
 struct ImagePair {

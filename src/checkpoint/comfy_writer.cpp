@@ -5,6 +5,7 @@
 
 #include "checkpoint/dialects/dialects.h"
 #include "checkpoint/encoded.h"
+#include "checkpoint/folding.h"
 #include "checkpoint/names.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/streaming.h"
@@ -105,17 +106,20 @@ void write_output(const Output& output, const SafetensorsWriter& file, Observer&
 
 }  // namespace
 
-void require_comfy_equivalent(Scheme scheme) {
-  if (scheme == Scheme::kAuto || scheme == Scheme::kFp8Calibrated || scheme == Scheme::kNvfp4) {
-    fail(
-        "ComfyUI has no equivalent of the scheme {}, which smooths its layers. Choose --scheme "
-        "int8, fp8, fp8-weight-only or none.",
-        name_of(scheme));
+BoundLayer in_comfy_fp8(BoundLayer layer, Observer& observer) {
+  const float scale = scale_for(largest_of(cut_into_pieces(layer.bindings), observer), kFp8Max);
+  for (Binding& part : layer.bindings) {
+    part.values = with_values_changed(part.values, [scale](int64_t, std::span<float> values) {
+      for (float& value : values) value = scale * from_fp8(to_fp8(value / scale));
+    });
   }
+  return layer;
 }
 
-void write_comfy(const WeightList& list, const BoundComponent& component, const fs::path& path,
-                 Observer& observer) {
+void write_comfy(const WeightList& list, BoundComponent component, const fs::path& path,
+                 bool replace, Observer& observer) {
+  Metadata metadata = fold_smoothing(list, component);
+  metadata["format"] = "pt";
   const std::vector<Output> outputs = plan_outputs(list, component);
   std::vector<SafetensorsWriter::Entry> entries;
   for (const Output& output : outputs) {
@@ -126,14 +130,18 @@ void write_comfy(const WeightList& list, const BoundComponent& component, const 
     entries.push_back({output.marker_name(), DType::kU8, {std::ssize(marker_of(output))}});
   }
   StagedPath staged(path);
-  const SafetensorsWriter file(File::create(staged.path(), path), entries, {{"format", "pt"}});
+  const SafetensorsWriter file(File::create(staged.path(), path), entries, metadata);
   for (size_t i = 0; i < outputs.size(); ++i) {
     observer.progress("write", i, outputs.size());
     write_output(outputs[i], file, observer);
   }
   observer.progress("write", 1, 1);
   file.finish();
-  staged.commit();
+  if (replace) return staged.commit();
+  if (!staged.commit_as(path)) {
+    fail("{}: was made by another run meanwhile. Name another file, or add --force to replace it.",
+         path.string());
+  }
 }
 
 }  // namespace linocut

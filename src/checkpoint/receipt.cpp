@@ -98,7 +98,7 @@ std::string to_json(const Receipt& receipt) {
               {"variant", receipt.variant},
               {"source", {{"model", receipt.source_model}, {"revision", receipt.source_revision}}},
               {"needs",
-               {{"device", "a CPU, or a CUDA card of compute capability 9.0"},
+               {{"device", "a CPU, or a CUDA card of compute capability 8.0 or later"},
                 {"weight_bytes", receipt.weight_bytes}}}};
   for (const auto& [name, component] : receipt.components) {
     Fields layers = Fields::array();

@@ -17,6 +17,9 @@ struct LayerRecipe {
   std::optional<double> attention_error;  // what 8 bits cost it, whether or not it takes them
 };
 
+// With fewer tokens, packing takes more time than 8-bit attention saves.
+constexpr int kLeastEightBitTokens = 3072;
+
 // By "component/layer".
 using Recipe = std::map<std::string, LayerRecipe>;
 

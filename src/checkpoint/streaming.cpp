@@ -36,6 +36,24 @@ void copy_rows(const Piece& piece, const Tensor& to) {
   }
 }
 
+[[noreturn]] void fail_as_not_finite(const Binding& binding) {
+  fail(
+      "{}: tensor {:?} holds values that are not finite. The file is damaged: download or make "
+      "it again.",
+      binding.values.origin, binding.name);
+}
+
+// Of dense rows with no padding. No finite number has all its exponent's bits set.
+LINOCUT_VECTORIZED bool all_finite(const Tensor& host) {
+  const int64_t count = host.rows * host.cols;
+  if (host.type == DType::kF32) return std::isfinite(largest_magnitude(host.row<float>(0), count));
+  const uint16_t exponent = host.type == DType::kBf16 ? 0x7F80 : 0x7C00;
+  uint16_t largest = 0;
+  for (const uint16_t bits : std::span(host.row<uint16_t>(0), count))
+    largest = std::max<uint16_t>(largest, bits & exponent);
+  return largest != exponent;
+}
+
 }  // namespace
 
 std::vector<Piece> cut_into_pieces(std::span<const Binding> bindings) {
@@ -105,11 +123,7 @@ void find_fp4_scales(std::span<Binding> bindings, std::string_view stage, Observ
 }
 
 void require_finite(const Binding& binding, std::span<const float> values) {
-  if (std::isfinite(largest_magnitude(values.data(), values.size()))) return;
-  fail(
-      "{}: tensor {:?} holds values that are not finite. The file is damaged: download or make "
-      "it again.",
-      binding.values.origin, binding.name);
+  if (!std::isfinite(largest_magnitude(values.data(), values.size()))) fail_as_not_finite(binding);
 }
 
 void require_finite(std::span<const Binding> bindings, Observer& observer) {
@@ -149,6 +163,7 @@ Tensor read_packed(const Piece& piece, DType type) {
   memory.resize(packed.storage_bytes());
   const Tensor host = packed.placed_at(memory.data());
   read_piece(piece, host);
+  if (!is_quantized(type) && !all_finite(host)) fail_as_not_finite(*piece.binding);
   return host;
 }
 

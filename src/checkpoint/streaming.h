@@ -35,7 +35,8 @@ void require_finite(std::span<const Binding> bindings, Observer& observer);
 // writing both come through here, which is why they give the same bits.
 void read_piece(const Piece& piece, const Tensor& to);
 
-// A piece in host memory that lasts until this thread's next call. Its rows have no padding.
+// A piece in host memory that lasts until this thread's next call. Its rows have no padding, and
+// its values are finite.
 Tensor read_packed(const Piece& piece, DType type);
 
 }  // namespace linocut

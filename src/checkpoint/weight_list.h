@@ -31,6 +31,9 @@ struct Weight {
   StoredTensor* table = nullptr;  // for kHostTable
   float addend = 0;               // to each element of a vector, as it loads
   Layer* owner = nullptr;         // of any linear layer's matrix
+  // A gain or matrix, if there is one, whose elements or rows each scale one input and nothing
+  // else.
+  std::string feeder;
 };
 
 enum class Bias : uint8_t { kNo, kYes };
@@ -57,6 +60,8 @@ class WeightList {
   void pointwise(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs);
   // Says that the latest layer feeds attention that can run in 8 bits.
   void mark_packable() { weights_.back().packable = true; }
+  // Names the latest layer's feeder, without ".weight".
+  void mark_feeder(const std::string& name) { weights_.back().feeder = name + ".weight"; }
   void convolution(Layer& to, const std::string& layer, int64_t outputs, int64_t inputs,
                    bool upsampling = false);
   void host_table(StoredTensor& to, const std::string& name, const Shape& shape);

@@ -2,13 +2,55 @@
 
 #include "checkpoint/checksums.h"
 #include "checkpoint/comfy_writer.h"
+#include "checkpoint/folding.h"
 #include "core/fail.h"
 #include "engine/recipes.h"
 
 namespace linocut {
+namespace {
+
+// Folding changes what the layers around it mean to an adapter, so it has to gain this much.
+constexpr double kWorthFolding = 1.25;
+
+void require_comfy_equivalent(Scheme scheme) {
+  if (scheme == Scheme::kAuto || scheme == Scheme::kFp8Calibrated || scheme == Scheme::kNvfp4) {
+    fail(
+        "ComfyUI has no equivalent of the scheme {}. Choose --scheme int8, fp8, fp8-weight-only or "
+        "none.",
+        name_of(scheme));
+  }
+}
+
+LayerRecipe best_int8(const LayerTrial& trial, bool can_fold) {
+  LayerRecipe plain = trial.measured({Scheme::kInt8});
+  if (!can_fold) return plain;
+  const std::vector<float> factors = foldable(trial.smoothing());
+  if (std::ranges::all_of(factors, [](float factor) { return factor == 1; })) return plain;
+  LayerRecipe folded = trial.measured({Scheme::kInt8, factors});
+  return *folded.error * kWorthFolding < *plain.error ? folded : plain;
+}
+
+Recipe choose_for_comfy(OpenModel& model, const PipelineOptions& options, Observer& observer) {
+  const std::vector<Weight>& weights = model.weights_of("transformer").weights();
+  const double budget = options.quantization.error_budget;
+  const auto decide = [&](const BoundLayer& layer, const LayerTrial& trial, Wish wish) {
+    if (wish.scheme == Scheme::kInt8) {
+      const Weight& weight = *std::ranges::find(weights, layer.layer, &Weight::layer);
+      LayerRecipe int8 = best_int8(trial, !weight.feeder.empty());
+      if (wish.pinned || int8.error <= budget) return int8;
+    }
+    const double error = trial.error_with(in_comfy_fp8(layer, observer));
+    return wish.pinned || error <= budget ? LayerRecipe{Scheme::kFp8WeightOnly} : LayerRecipe();
+  };
+  Device device(options, std::launch::deferred, observer);
+  return choose_recipe(model, options.quantization, device, observer, decide);
+}
+
+}  // namespace
 
 ModelInfo export_to_comfy(const ModelSource& source, const Quantization& quantization,
                           const fs::path& output, bool replace, Observer& observer) {
+  const PipelineOptions options{source, quantization};
   require_comfy_equivalent(quantization.transformer);
   for (const auto& pin : quantization.pins) require_comfy_equivalent(pin.scheme);
   if (quantization.text_encoder != Scheme::kNone)
@@ -18,19 +60,28 @@ ModelInfo export_to_comfy(const ModelSource& source, const Quantization& quantiz
   check_writable(output);
   if (fs::exists(fs::symlink_status(output)) && !replace)
     fail("{}: exists. Name another file, or add --force to replace it.", output.string());
-  OpenModel model(source, observer, Scope::kGiven);
-  model.bind(Foreign::kDecode);
+
+  // Calibration needs the text encoder too.
+  const bool dense = !needs_dense(quantization, "transformer");
+  OpenModel model(options.source, observer, dense ? Scope::kGiven : Scope::kWhole);
+  model.bind([](const std::string& component) { return component == "transformer"; });
   const auto transformer =
       std::ranges::find(model.components(), "transformer", &BoundComponent::name);
   if (transformer == model.components().end())
-    fail("{}: is not a transformer. Name one, or a model.", source.model);
+    fail("{}: is not a transformer. Name one, or a model.", options.source.model);
   for (const BoundLayer& layer : transformer->layers) {
     if (!layer.is_dense()) fail_as_quantized(layer);
   }
   check_sha256(model.pinned_hashes(), observer);
-  Device unused({.device = "cpu"}, std::launch::deferred, observer);
-  model.apply(choose_recipe(model, quantization, unused, observer));
-  write_comfy(model.weights_of("transformer"), *transformer, output, observer);
+  model.apply(choose_for_comfy(model, options, observer));
+  write_comfy(model.weights_of("transformer"), *transformer, output, replace, observer);
+  const auto is_folded = [](const BoundLayer& layer) { return !layer.recipe.smoothing.empty(); };
+  if (const auto folded = std::ranges::count_if(transformer->layers, is_folded)) {
+    observer.notice(fmt::format(
+        "{} layers needed smoothing, which is folded into the weights that feed them. linocut "
+        "undoes that for LoRAs, and ComfyUI cannot: for LoRAs there, choose --scheme fp8.",
+        folded));
+  }
   return inspect(output);
 }
 

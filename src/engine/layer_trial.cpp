@@ -5,6 +5,7 @@
 
 #include "checkpoint/loader.h"
 #include "checkpoint/streaming.h"
+#include "core/convert.h"
 #include "core/distance.h"
 #include "core/parallel.h"
 #include "models/layers.h"
@@ -37,10 +38,6 @@ std::vector<double> relative_sizes(std::vector<double> squares, double floor) {
   return squares;
 }
 
-struct Rows {
-  int64_t count, cols, stride;
-};
-
 // A few huge output channels would otherwise be all that is measured, so none counts for more than
 // four times the median one.
 std::vector<float> channel_weights(const float* exact, Rows rows) {
@@ -54,7 +51,9 @@ std::vector<float> channel_weights(const float* exact, Rows rows) {
   return weights;
 }
 
-double error_of(const float* found, const float* exact, Rows rows) {
+}  // namespace
+
+double error_by_rows(const float* found, const float* exact, Rows rows) {
   const std::vector<float> weights = channel_weights(exact, rows);
   std::vector<float> a(rows.cols);
   std::vector<float> b(rows.cols);
@@ -70,8 +69,6 @@ double error_of(const float* found, const float* exact, Rows rows) {
   return std::isfinite(mean) ? std::sqrt(mean) : 1;
 }
 
-}  // namespace
-
 LayerTrial::LayerTrial(const BoundLayer& dense, const Activations& activations, Backend& backend,
                        Workspace& workspace, Observer& observer)
     : dense_(dense),
@@ -79,7 +76,7 @@ LayerTrial::LayerTrial(const BoundLayer& dense, const Activations& activations, 
       backend_(backend),
       workspace_(workspace),
       observer_(observer),
-      dense_output_(output_under({})) {}
+      dense_output_(output_of(dense, {})) {}
 
 // After rotation, a product's error goes with the lengths of its two operands' rows. These factors
 // make the product of those lengths least.
@@ -91,10 +88,10 @@ std::vector<float> LayerTrial::smoothing() const {
   return factors;
 }
 
-std::vector<float> LayerTrial::output_under(const LayerRecipe& recipe) const {
+std::vector<float> LayerTrial::output_of(const BoundLayer& dense, const LayerRecipe& recipe) const {
   Layer layer;
   const auto weights =
-      load_weights(with_recipe(dense_, recipe, layer).bindings, backend_, "", observer_);
+      load_weights(with_recipe(dense, recipe, layer).bindings, backend_, "", observer_);
   layer.bias = {};  // it is not loaded, and quantizing leaves it alone
   const auto& rows = activations_.held_out;
   std::vector<float> output;
@@ -108,25 +105,29 @@ std::vector<float> LayerTrial::output_under(const LayerRecipe& recipe) const {
   return output;
 }
 
-std::optional<double> LayerTrial::attention_error() const {
-  const std::vector<float>& exact = activations_.attention;
-  if (exact.empty()) return {};
-  const int64_t width = activations_.attention_width;
-  return error_of(activations_.eight_bit_attention.data(), exact.data(),
-                  {std::ssize(exact) / width, width, width});
+double LayerTrial::peak() const {
+  // A sample gives the median. Its stride is prime, so that it crosses the channels.
+  std::vector<float> sizes;
+  for (size_t i = 0; i < dense_output_.size(); i += 17) sizes.push_back(std::abs(dense_output_[i]));
+  const auto median = sizes.begin() + sizes.size() / 2;
+  std::ranges::nth_element(sizes, median);
+  return *median > 0 ? largest_magnitude(dense_output_.data(), dense_output_.size()) / *median : 0;
 }
 
 LayerRecipe LayerTrial::measured(LayerRecipe recipe) const {
-  const std::vector<float> output = output_under(recipe);
+  recipe.error = error_of(output_of(dense_, recipe));
+  return recipe;
+}
+
+double LayerTrial::error_of(const std::vector<float>& output) const {
   const int64_t width = dense_.layer->weight.rows;
   std::vector<double> errors(dense_.bindings.size());
   parallel_for(errors.size(), worker_count(), [&](int64_t i, int) {
     const Binding& part = dense_.bindings[i];
     const Rows rows{std::ssize(activations_.held_out), part.values.shape[0], width};
-    errors[i] = error_of(&output[part.first], &dense_output_[part.first], rows);
+    errors[i] = error_by_rows(&output[part.first], &dense_output_[part.first], rows);
   });
-  recipe.error = *std::max_element(errors.begin(), errors.end());
-  return recipe;
+  return std::ranges::max(errors);
 }
 
 }  // namespace linocut

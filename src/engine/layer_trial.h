@@ -5,6 +5,13 @@
 
 namespace linocut {
 
+struct Rows {
+  int64_t count, cols, stride;
+};
+
+// Each row's error as a share of the exact row, in the root mean square.
+double error_by_rows(const float* found, const float* exact, Rows rows);
+
 // Tries recipes on one dense layer, through the same loader and kernels that will run it.
 class LayerTrial {
  public:
@@ -16,11 +23,14 @@ class LayerTrial {
   // The recipe, with its error on the held-out rows: each row's as a share of its dense output,
   // in the root mean square, for the worst of the layers that share the input.
   LayerRecipe measured(LayerRecipe recipe) const;
-  // The same measure, for 8 bits in the attention that follows, if it can take them.
-  std::optional<double> attention_error() const;
+  // The same measure, for other dense weights in the layer's place.
+  double error_with(const BoundLayer& other) const { return error_of(output_of(other, {})); }
+  // The largest dense output, as a multiple of the median one.
+  double peak() const;
 
  private:
-  std::vector<float> output_under(const LayerRecipe& recipe) const;
+  std::vector<float> output_of(const BoundLayer& dense, const LayerRecipe& recipe) const;
+  double error_of(const std::vector<float>& output) const;
 
   const BoundLayer& dense_;
   const Activations& activations_;

@@ -1,5 +1,6 @@
 #include "engine/probe.h"
 
+#include "core/stopwatch.h"
 #include "core/subprocess.h"
 #include "engine/engine.h"
 #include "engine/recipes.h"
@@ -8,11 +9,14 @@ namespace linocut {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Image, width, height, pixels, alpha)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PathFigures, name, file_bytes, transformer_load_peak_bytes,
-                                   peak_bytes, load_s, step_s)
+                                   peak_bytes, load_s, step_s, step_spread_s)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, figures, device_name, streamed, images, latents,
                                    velocities)
 
 namespace {
+
+constexpr size_t kTimings = 3;
+constexpr double kPatienceSeconds = 10;
 
 int64_t stored_bytes(const OpenModel& model) {
   int64_t bytes = 0;
@@ -28,13 +32,15 @@ Probe measure(Engine& engine, const std::vector<Request>& requests,
               const std::vector<Values>& latents) {
   // Loads before the tokenizer is read, which would raise the empty process's peak.
   engine.compute([](Context&) {}, "the program");
+  const Stopwatch watch;
   Probe result;
+  std::vector<double> step_times;
   for (size_t i = 0; i < requests.size(); ++i) {
     const Job job = engine.make_job(requests[i]);
     const Rendering rendering = engine.run(job);
     result.images.push_back(rendering.image);
     result.latents.push_back(rendering.latent);
-    result.figures.step_s = rendering.timings.step_s;
+    step_times.push_back(rendering.timings.step_s);
     std::vector<Values> velocities;
     const Values& towards = latents.empty() ? rendering.latent : latents[i];
     engine.compute(
@@ -44,6 +50,12 @@ Probe measure(Engine& engine, const std::vector<Request>& requests,
         "a step");
     result.velocities.insert(result.velocities.end(), velocities.begin(), velocities.end());
   }
+  // One time alone cannot be told from noise.
+  while (step_times.size() < kTimings && watch.seconds() < kPatienceSeconds)
+    step_times.push_back(engine.run(engine.make_job(requests[0])).timings.step_s);
+  const auto [least, most] = std::ranges::minmax(step_times);
+  result.figures.step_s = least;
+  result.figures.step_spread_s = most - least;
   const Usage usage = engine.usage();
   result.device_name = usage.device_name;
   result.streamed = !usage.streamed_bytes.empty();

@@ -3,15 +3,14 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/fail.h"
-#include "engine/layer_trial.h"
-#include "engine/prompts.h"
+#include "engine/whole_trial.h"
 
 namespace linocut {
 namespace {
 
-constexpr int kCalibrationSide = 512;
 // Of an NVFP4 component's weights, the share that stays in 8 bits.
 constexpr double kEightBitShare = 0.1;
 
@@ -36,11 +35,6 @@ void check_patterns(const Quantization& options, std::span<const BoundLayer* con
   }
 }
 
-struct Wish {
-  Scheme scheme;
-  bool pinned = false;
-};
-
 Wish wish_for(const BoundLayer& layer, const Quantization& options) {
   for (auto pin = options.pins.rbegin(); pin != options.pins.rend(); ++pin) {
     if (matches(pin->pattern, layer)) return {pin->scheme, true};
@@ -54,23 +48,22 @@ Wish wish_for(const BoundLayer& layer, const Quantization& options) {
   return {layer.component == "transformer" ? options.transformer : options.text_encoder};
 }
 
-bool is_calibrated(Scheme scheme) {
+// Its statistics have to be close, where INT8 only has to know the large channels.
+bool needs_whole_run(Scheme scheme) {
   return scheme == Scheme::kAuto || scheme == Scheme::kFp8Calibrated || scheme == Scheme::kNvfp4;
 }
 
-CalibrationRun plan_run(OpenModel& model, const CalibrationOptions& options, Observer& observer) {
-  const std::vector<std::string> prompts =
-      options.prompts.empty() ? calibration_prompts(model) : options.prompts;
-  if (prompts.size() < 2)
-    fail("calibration needs two prompts or more, since some are held out. Add some.");
-  const int side = options.side.value_or(std::min(model.side(), kCalibrationSide));
-  CalibrationRun run{.fitting = prompts.size() - ceil_div(prompts.size(), 4)};
-  for (const std::string& prompt : prompts) {
-    const Request request{prompt, "", side, side, options.steps, options.cfg, run.jobs.size()};
-    run.jobs.push_back(model.is_synthetic() ? make_random_job(model, request, 40)
-                                            : make_job(model, request, observer));
+// Empty unless a brief run will do. That holds no more than the quantized model will, so that
+// quantizing while loading has no peak of its own.
+std::optional<int64_t> brief_weight_bytes(const OpenModel& model,
+                                          std::span<const BoundLayer* const> layers,
+                                          const Quantization& options) {
+  int64_t bytes = model.weight_bytes();
+  for (const BoundLayer* layer : layers) {
+    if (needs_whole_run(wish_for(*layer, options).scheme)) return {};
+    bytes -= layer->parameters();
   }
-  return run;
+  return bytes;
 }
 
 void for_each_trial(const OpenModel& model, std::span<const BoundLayer* const> layers,
@@ -113,21 +106,23 @@ void promote_the_worst(std::vector<Promotion> promotions, Recipe& recipe) {
   }
 }
 
-LayerRecipe decide(const BoundLayer& layer, const LayerTrial& trial, const Quantization& options,
+LayerRecipe within(double budget, const LayerRecipe& recipe) {
+  return recipe.error <= budget ? recipe : LayerRecipe();
+}
+
+LayerRecipe decide(const BoundLayer& layer, const LayerTrial& trial, Wish wish, double budget,
                    std::vector<Promotion>& promotions) {
-  const Wish wish = wish_for(layer, options);
-  if (!is_calibrated(wish.scheme)) return trial.measured({wish.scheme});
+  if (wish.scheme == Scheme::kFp8 || wish.scheme == Scheme::kFp8WeightOnly)
+    return trial.measured({wish.scheme});
   const std::vector<float> smoothing = trial.smoothing();
   if (wish.scheme == Scheme::kFp8Calibrated) return trial.measured({wish.scheme, smoothing});
-
-  LayerRecipe eight = best_in_eight_bits(trial, smoothing);
-  if (wish.scheme == Scheme::kAuto) {
-    LayerRecipe chosen = eight.error <= options.error_budget ? eight : LayerRecipe();
-    chosen.attention_error = trial.attention_error();
-    chosen.eight_bit_attention =
-        chosen.attention_error && chosen.attention_error <= options.attention_budget;
-    return chosen;
+  if (wish.scheme == Scheme::kInt8) {
+    LayerRecipe int8 = trial.measured({wish.scheme, smoothing});
+    if (wish.pinned || int8.error <= budget) return int8;
+    return within(budget, trial.measured({Scheme::kFp8Calibrated, smoothing}));
   }
+  LayerRecipe eight = best_in_eight_bits(trial, smoothing);
+  if (wish.scheme == Scheme::kAuto) return within(budget, eight);
   if (layer.layer->weight.cols % kFp4Block != 0) return eight;
   LayerRecipe four = trial.measured({Scheme::kNvfp4, smoothing});
   const double gain = *four.error * *four.error - *eight.error * *eight.error;
@@ -135,36 +130,75 @@ LayerRecipe decide(const BoundLayer& layer, const LayerTrial& trial, const Quant
   return four;
 }
 
+std::vector<const BoundLayer*> wished_layers(const OpenModel& model, const Quantization& options) {
+  std::vector<const BoundLayer*> layers = model.layers();
+  check_patterns(options, layers);
+  std::erase_if(layers,
+                [&](auto* layer) { return wish_for(*layer, options).scheme == Scheme::kNone; });
+  return layers;
+}
+
+CalibrationRun plan_run(OpenModel& model, std::span<const BoundLayer* const> layers,
+                        const Quantization& options, const Device& device, Observer& observer) {
+  CalibrationRun run = plan_calibration(model, options.calibration,
+                                        brief_weight_bytes(model, layers, options), observer);
+  run.memory_limit = device.memory_limit();
+  return run;
+}
+
 }  // namespace
 
 bool needs_dense(const Quantization& options, const std::string& component) {
   return (component == "transformer" ? options.transformer : options.text_encoder) !=
              Scheme::kNone ||
-         is_calibrated(options.transformer) || is_calibrated(options.text_encoder) ||
          !options.pins.empty();
 }
 
 Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& device,
                      Observer& observer) {
-  std::vector<const BoundLayer*> layers = model.layers();
-  check_patterns(options, layers);
-  std::erase_if(layers,
-                [&](auto* layer) { return wish_for(*layer, options).scheme == Scheme::kNone; });
+  const std::vector<const BoundLayer*> layers = wished_layers(model, options);
   Recipe recipe;
-  for (const BoundLayer* layer : layers) recipe[layer->key()] = {wish_for(*layer, options).scheme};
-  if (std::none_of(recipe.begin(), recipe.end(),
-                   [](const auto& entry) { return is_calibrated(entry.second.scheme); })) {
-    return recipe;
+  bool calibrated = false;
+  for (const BoundLayer* layer : layers) {
+    const Scheme scheme = wish_for(*layer, options).scheme;
+    recipe[layer->key()] = {scheme};
+    calibrated |= scheme == Scheme::kInt8 || needs_whole_run(scheme);
   }
+  if (!calibrated) return recipe;
 
-  CalibrationRun run = plan_run(model, options.calibration, observer);
-  run.memory_limit = device.memory_limit();
+  const CalibrationRun run = plan_run(model, layers, options, device, observer);
   std::vector<Promotion> promotions;
+  std::multimap<double, std::string, std::greater<>> peaks;
+  std::vector<const BoundLayer*> attentions;
   for_each_trial(model, layers, run, device.backend(), observer,
                  [&](const BoundLayer& layer, const LayerTrial& trial) {
-                   recipe[layer.key()] = decide(layer, trial, options, promotions);
+                   const Wish wish = wish_for(layer, options);
+                   recipe[layer.key()] =
+                       decide(layer, trial, wish, options.error_budget, promotions);
+                   if (wish.scheme == Scheme::kAuto && layer.packable) attentions.push_back(&layer);
+                   if (layer.component == "text_encoder" && !wish.pinned &&
+                       wish.scheme != Scheme::kFp8 && wish.scheme != Scheme::kFp8WeightOnly)
+                     peaks.emplace(trial.peak(), layer.key());
                  });
   promote_the_worst(std::move(promotions), recipe);
+
+  const WholeTrial whole(model, run, device.backend(), observer);
+  const auto suspects = std::views::values(peaks);
+  whole.spare_encoder_layers({suspects.begin(), suspects.end()}, recipe);
+  whole.choose_attention(attentions, options.calibration.side.value_or(model.side()),
+                         options.attention_budget, recipe);
+  return recipe;
+}
+
+Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& device,
+                     Observer& observer, const Decide& decide_one) {
+  const std::vector<const BoundLayer*> layers = wished_layers(model, options);
+  Recipe recipe;
+  if (layers.empty()) return recipe;
+  for_each_trial(model, layers, plan_run(model, layers, options, device, observer),
+                 device.backend(), observer, [&](const BoundLayer& layer, const LayerTrial& trial) {
+                   recipe[layer.key()] = decide_one(layer, trial, wish_for(layer, options));
+                 });
   return recipe;
 }
 

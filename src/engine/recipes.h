@@ -1,7 +1,6 @@
 #pragma once
 
-#include "engine/activations.h"
-#include "engine/device.h"
+#include "engine/layer_trial.h"
 
 namespace linocut {
 
@@ -11,6 +10,17 @@ bool needs_dense(const Quantization& options, const std::string& component);
 // Decides each large layer of a bound model. Schemes that are calibrated run it on the device.
 Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& device,
                      Observer& observer);
+
+// What the options ask of one layer.
+struct Wish {
+  Scheme scheme;
+  bool pinned = false;
+};
+
+// The same, for a format that has rules of its own.
+using Decide = std::function<LayerRecipe(const BoundLayer&, const LayerTrial&, Wish)>;
+Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& device,
+                     Observer& observer, const Decide& decide_one);
 
 // Measures the layers of a recipe that have no error yet, on these jobs.
 Recipe measure_recipe(const OpenModel& model, Recipe recipe, std::vector<Job> jobs,

@@ -3,6 +3,7 @@
 #include <future>
 #include <set>
 
+#include "core/distance.h"
 #include "core/fail.h"
 #include "core/stopwatch.h"
 #include "sampling/euler.h"
@@ -25,6 +26,14 @@ Schedule schedule_of(const Model& model, const Job& job) {
   return {model.times(job.settings.steps, layout_of(model, job)), job.settings.uncond_skip_layers};
 }
 
+Schedule thinned(Schedule schedule, int steps) {
+  const int all = schedule.steps();
+  if (all <= steps) return schedule;
+  for (int i = 0; i < steps; ++i) schedule.times[i] = schedule.times[i * (all - 1) / (steps - 1)];
+  schedule.times.erase(schedule.times.begin() + steps, schedule.times.end() - 1);
+  return schedule;
+}
+
 std::vector<uint8_t> to_bytes(Context& context, const Tensor& channels, bool truncate) {
   const Buffer bytes = context.make(DType::kU8, 1, channels.rows * channels.cols);
   const Fault fault(context);
@@ -43,7 +52,8 @@ std::vector<uint8_t> to_bytes(Context& context, const Tensor& channels, bool tru
 
 }  // namespace
 
-Rendering denoise(Context& context, const Model& model, const Job& job, PromptCache& cache) {
+Rendering denoise(Context& context, const Model& model, const Job& job, PromptCache& cache,
+                  int most_steps) {
   Stopwatch watch;
   Rendering result;
   const LatentLayout layout = layout_of(model, job);
@@ -61,7 +71,7 @@ Rendering denoise(Context& context, const Model& model, const Job& job, PromptCa
   context.synchronize();
   result.timings.encode_s = watch.lap();
 
-  const Schedule schedule = schedule_of(model, job);
+  const Schedule schedule = thinned(schedule_of(model, job), most_steps);
   sample(context, *model.prepare(context, encoded, layout, schedule), patches, schedule.times,
          job.settings.cfg);
   result.timings.step_s = watch.lap() / (schedule.steps() * job.prompts.size());
@@ -88,17 +98,25 @@ Rendering render(Context& context, const Model& model, const Job& job, PromptCac
   return result;
 }
 
-std::vector<std::vector<float>> predict_along(Context& context, const Model& model, const Job& job,
-                                              std::span<const float> latent) {
+double mean_error(const Vectors& found, const Vectors& exact) {
+  double mean = 0;
+  for (size_t i = 0; i < exact.size(); ++i)
+    mean += squared_error_share(found[i], exact[i]) / exact.size();
+  return std::sqrt(mean);
+}
+
+Vectors predict_along(Context& context, const Model& model, const Job& job,
+                      std::span<const float> latent) {
   const LatentLayout layout = layout_of(model, job);
   const Schedule schedule = schedule_of(model, job);
   const std::vector<float>& times = schedule.times;
   const Buffer encoded = model.encode(context, job.prompts[0]);
   const auto denoiser = model.prepare(context, {&encoded, 1}, layout, schedule);
-  std::vector<std::vector<float>> velocities;
+  const auto noise = context.is_rehearsal() ? std::vector<float>() : draw_noise(job, layout);
+  Vectors velocities;
   for (const int step : std::set{0, schedule.steps() / 2, schedule.steps() - 1}) {
     const float share = (times[step] - times.front()) / (times.back() - times.front());
-    std::vector<float> point = draw_noise(job, layout);
+    std::vector<float> point = noise;
     for (size_t i = 0; i < point.size(); ++i) point[i] += share * (latent[i] - point[i]);
     const Buffer patches = upload_patches(context, layout, point);
     const Buffer velocity = context.make(DType::kF32, patches.rows, patches.cols);

@@ -5,31 +5,55 @@
 
 #include "checkpoint/checksums.h"
 #include "checkpoint/streaming.h"
-#include "core/distance.h"
 #include "core/fail.h"
 #include "engine/job.h"
 #include "engine/probe.h"
 #include "engine/prompts.h"
+#include "engine/render.h"
 #include "linocut/compare.h"
 
 namespace linocut {
 namespace {
 
-// The most that a checkpoint's velocity may differ from the dense model's, as a share of it.
-// docs/verification.md says where these come from.
+// The most that the velocity may differ from the dense model's, as a share of it, if all of a
+// component's layers have one format. docs/verification.md says where these come from.
 double velocity_budget(const std::string& format) {
-  if (format == "bf16") return 0.02;
-  if (format.starts_with("int8") || format == "q8_0" || format == "q6_k") return 0.10;
-  return format.starts_with("nvfp4") || format.starts_with("q4") ? 0.40 : 0.20;
+  constexpr std::pair<std::string_view, double> kBudgets[] = {
+      {"bf16", 0.02}, {"int8", 0.10}, {"q8", 0.10}, {"q6", 0.10}, {"w6", 0.20}, {"nvfp4", 0.40},
+      {"q4", 0.40},   {"iq4", 0.40},  {"w4", 0.40}, {"q3", 0.60}, {"q2", 0.90}};
+  for (const auto& [start, budget] : kBudgets) {
+    if (format.starts_with(start)) return budget;
+  }
+  return 0.20;
 }
 
+// The layers' errors are independent, so their squares add up.
 double velocity_budget(const OpenModel& model) {
-  double budget = velocity_budget("bf16");
-  for (const BoundLayer* layer : model.layers()) {
-    for (size_t i = 0; i < layer->names.size(); ++i)
-      budget = std::max(budget, velocity_budget(layer->format_of(i)));
+  double budget = 0;
+  for (const BoundComponent& component : model.components()) {
+    double squares = 0;
+    double weights = 0;
+    for (const BoundLayer& layer : component.layers) {
+      for (size_t i = 0; i < layer.names.size(); ++i) {
+        const double count = layer.bindings[i].values.elements();
+        squares += count * std::pow(velocity_budget(layer.format_of(i)), 2);
+        weights += count;
+      }
+    }
+    if (weights > 0) budget = std::max(budget, std::sqrt(squares / weights));
   }
   return budget;
+}
+
+// Of the weights in its large layers.
+double quantized_share(const BoundComponent& component) {
+  double quantized = 0;
+  double all = 0;
+  for (const BoundLayer& layer : component.layers) {
+    all += layer.parameters();
+    if (!layer.is_dense()) quantized += layer.parameters();
+  }
+  return quantized / all;
 }
 
 // LPIPS, whose weights are sought only once it is needed.
@@ -93,15 +117,6 @@ Check check_images(const Probe& stored, const Probe& at_load, double limit,
           worst <= limit};
 }
 
-double velocity_error(const Probe& stored, const Probe& dense) {
-  double mean = 0;
-  for (size_t i = 0; i < dense.velocities.size(); ++i) {
-    mean +=
-        squared_error_share(stored.velocities[i], dense.velocities[i]) / dense.velocities.size();
-  }
-  return std::sqrt(mean);
-}
-
 Check check_load_peak(const Probe& stored, const Probe& dense, double limit) {
   const double ours = stored.figures.transformer_load_peak_bytes;
   const double theirs = dense.figures.transformer_load_peak_bytes;
@@ -135,19 +150,21 @@ void measure_against(const ModelSource& stored_source, bool has_recipe,
     result.paths.insert(result.paths.begin() + 1, at_load.figures);
     result.checks.push_back(check_images(stored, at_load, options.max_lpips, perception));
   }
-  const double error = velocity_error(stored, dense);
+  const double error = mean_error(stored.velocities, dense.velocities);
   result.device_name = stored.device_name;
   result.velocity_error = error;
   result.checks.push_back({"velocity",
-                           fmt::format("It is {:.2f}% from the dense model's, and may be {:g}%.",
+                           fmt::format("It is {:.2f}% from the dense model's, and may be {:.3g}%.",
                                        100 * error, 100 * budget),
                            error <= budget});
-  const auto transformer =
-      std::ranges::find(checkpoint.components(), "transformer", &BoundComponent::name);
+  const double share = quantized_share(
+      *std::ranges::find(checkpoint.components(), "transformer", &BoundComponent::name));
   if (dense.streamed) {
     observer.notice("load peaks are not compared, since the dense model was streamed.");
-  } else if (has_recipe || transformer->quantized_layers() > 0) {
-    result.checks.push_back(check_load_peak(stored, dense, options.max_load_ratio));
+  } else if (share >= 0.5) {
+    // Dense layers save nothing, and where most are, the rest's saving is lost in the noise.
+    result.checks.push_back(
+        check_load_peak(stored, dense, 1 - share * (1 - options.max_load_ratio)));
   }
   for (size_t i = 0; i < requests.size(); ++i) {
     const Image& a = dense.images[i];
@@ -157,14 +174,27 @@ void measure_against(const ModelSource& stored_source, bool has_recipe,
   }
 }
 
-Verification check_receipt(const OpenModel& checkpoint) {
+size_t require_finite(const OpenModel& model, Observer& observer) {
+  size_t tensors = 0;
+  for (const BoundComponent& component : model.components()) {
+    const std::vector<Binding> bindings = component.all();
+    require_finite(bindings, observer);
+    tensors += bindings.size();
+  }
+  return tensors;
+}
+
+Verification check_receipt(const OpenModel& checkpoint, Observer& observer) {
+  require_finite(checkpoint, observer);
   const Receipt& receipt = *checkpoint.files().receipt();
   Verification result{"", receipt.source_model, receipt.scheme};
   if (!receipt.source_revision.empty()) result.source += "@" + receipt.source_revision;
-  result.checks.push_back({"files",
-                           fmt::format("All {} files, and every tensor in them, match the receipt.",
-                                       receipt.files.size()),
-                           true});
+  result.checks.push_back(
+      {"files",
+       fmt::format(
+           "All {} files, and every tensor in them, match the receipt. All values are finite.",
+           receipt.files.size()),
+       true});
   return result;
 }
 
@@ -179,12 +209,7 @@ Verification check_values(const OpenModel& model, const fs::path& path, Observer
         "{}: has no receipt, {}, and nothing quantized. Name a checkpoint, or one file of weights.",
         path.string(), kReceiptName);
   }
-  size_t tensors = 0;
-  for (const BoundComponent& component : model.components()) {
-    const std::vector<Binding> bindings = component.all();
-    require_finite(bindings, observer);
-    tensors += bindings.size();
-  }
+  const size_t tensors = require_finite(model, observer);
   Verification result{"", model.family().name,
                       quantized != model.components().end() ? quantized->dialect : "none"};
   result.checks.push_back(
@@ -207,7 +232,8 @@ Verification verify(const VerifyOptions& options, Observer& observer) {
   OpenModel checkpoint({.model = path, .sha256 = options.sha256}, observer, Scope::kGiven);
   checkpoint.bind();
   check_sha256(checkpoint.pinned_hashes(), observer);
-  Verification result = own ? check_receipt(checkpoint) : check_values(checkpoint, path, observer);
+  Verification result =
+      own ? check_receipt(checkpoint, observer) : check_values(checkpoint, path, observer);
   result.checkpoint = fs::canonical(path).filename();
 
   Recipe recipe;

@@ -15,10 +15,10 @@ class Context;
 class LayerHooks {
  public:
   virtual ~LayerHooks() = default;
-  virtual void see_input(Context& context, const Layer& layer, const Tensor& input) = 0;
-  // `in_eight_bits` computes the same attention as `exact`, in 8 bits.
-  virtual void see_attention(Context& context, const Layer& qkv_layer, const Tensor& exact,
-                             const std::function<Buffer()>& in_eight_bits) = 0;
+  virtual void see_input(Context& /*context*/, const Layer& /*layer*/, const Tensor& /*input*/) {}
+  // The function computes the same attention as `exact`, in 8 bits.
+  virtual void see_attention(Context& /*context*/, const Layer& /*qkv_layer*/,
+                             const Tensor& /*exact*/, const std::function<Buffer()>& /*again*/) {}
 };
 
 // Brings weights to the device that do not stay there.

@@ -84,16 +84,27 @@ std::string quantity(double seconds) {
   return seconds < 1 ? fmt::format("{:.1f} ms", 1e3 * seconds) : fmt::format("{:.2f} s", seconds);
 }
 
+// Whether a path's figure can be set against the dense one's.
+using Comparable = bool (*)(const PathFigures& path, const PathFigures& dense);
+
+bool always(const PathFigures& /*path*/, const PathFigures& /*dense*/) { return true; }
+bool never(const PathFigures& /*path*/, const PathFigures& /*dense*/) { return false; }
+
+bool steps_differ(const PathFigures& path, const PathFigures& dense) {
+  const auto [quick, slow] = std::ranges::minmax(path, dense, {}, &PathFigures::step_s);
+  return quick.step_spread_s > 0 && quick.step_s + 2 * quick.step_spread_s < slow.step_s;
+}
+
 template <typename Value>
 std::string row(std::string_view name, const std::vector<PathFigures>& paths,
-                Value PathFigures::* figure) {
+                Value PathFigures::* figure, Comparable comparable = always) {
   const auto dense = std::ranges::find(paths, "dense", &PathFigures::name);
   const Value base = dense == paths.end() ? 0 : *dense.*figure;
   std::string html = fmt::format("<tr><th>{}</th>", name);
   for (const PathFigures& path : paths) {
     const Value value = path.*figure;
     html += "<td>" + (value > 0 ? quantity(value) : "–");
-    if (value > 0 && base > 0 && &path != &*dense) {
+    if (value > 0 && base > 0 && &path != &*dense && comparable(path, *dense)) {
       html += fmt::format("<small>{:.0f}% of dense</small>", 100.0 * value / base);
     }
     html += "</td>";
@@ -109,8 +120,8 @@ std::string table(const std::vector<PathFigures>& paths) {
   return html + "</tr></thead><tbody>\n" + row("Size on disk", paths, &PathFigures::file_bytes) +
          row("Transformer's load peak", paths, &PathFigures::transformer_load_peak_bytes) +
          row("Peak memory", paths, &PathFigures::peak_bytes) +
-         row("Time to load", paths, &PathFigures::load_s) +
-         row("Time per step", paths, &PathFigures::step_s) + "</tbody></table></div>";
+         row("Time to load, once", paths, &PathFigures::load_s, never) +
+         row("Time per step", paths, &PathFigures::step_s, steps_differ) + "</tbody></table></div>";
 }
 
 std::string page(const Verification& found) {

@@ -51,6 +51,19 @@ TEST(Report, OneFailedCheckFailsTheVerdict) {
   EXPECT_EQ(count(to_html(found), "verdict fail\">Failed 1 of 2<"), 1);
 }
 
+TEST(Report, SetsTimesSideBySideOnlyBeyondTheirNoise) {
+  const auto shares = [](double step_s, double spread_s) {
+    Verification found;
+    found.paths = {{.name = "dense", .load_s = 1, .step_s = 1, .step_spread_s = spread_s},
+                   {.name = "ours", .load_s = 2, .step_s = step_s, .step_spread_s = spread_s}};
+    return count(to_html(found), "% of dense");
+  };
+  EXPECT_EQ(shares(0.6, 0.05), 1);
+  EXPECT_EQ(shares(0.95, 0.05), 0);
+  EXPECT_EQ(shares(1.05, 0.05), 0);
+  EXPECT_EQ(shares(0.6, 0), 0);
+}
+
 TEST(Report, LeavesOutWhatWasNotMeasured) {
   const std::string page = to_html({.layers = {{"transformer", "to_q", "fp8"}}});
   for (const char* absent : {"<img", "<table", "<line", "class=\"bar\"", "Velocity"}) {

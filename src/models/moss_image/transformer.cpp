@@ -90,6 +90,7 @@ Weights::Weights(const Config& config, WeightList& list) : text_blocks(kTextBloc
                       {width, width, width}, width);
     declare_norms(block, name, heads, /*packable=*/true, list);
     list.large_linear(block.out, {layer + "o"}, {width}, width);
+    list.mark_feeder(layer + "v");
     list.large_linear(block.up_gate, {layer + "ffn_up_gate"}, {2 * mlp_width}, width);
     list.large_linear(block.down, {layer + "ffn_down"}, {width}, mlp_width);
   }

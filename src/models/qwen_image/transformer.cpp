@@ -57,9 +57,11 @@ Weights::Weights(const Config& config, WeightList& list) {
     block.qkv.declare_heads(list, {count, count, dim}, attention + "norm_q", attention + "norm_k",
                             eps, /*packable=*/true);
     list.large_linear(block.out, {attention + "to_out.0"}, {width}, width);
+    list.mark_feeder(attention + "to_v");
     list.large_linear(block.gate_up, {mlp + "gate_layer", mlp + "proj"}, {mlp_width, mlp_width},
                       width);
     list.large_linear(block.down, {mlp + "out"}, {width}, mlp_width);
+    list.mark_feeder(mlp + "proj");
   }
   list.linear(final_modulation, {"norm_out.linear"}, {width}, width, Bias::kNo);
   list.linear(final_linear, {"proj_out"}, {latent_channels}, width, Bias::kNo);

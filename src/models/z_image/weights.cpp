@@ -18,12 +18,16 @@ void declare(Block& block, const std::string& name, const TransformerConfig& con
   const int width = config.width;
   list.large_linear(block.qkv.layer, {attention + "to_q", attention + "to_k", attention + "to_v"},
                     {width, width, width}, width);
+  list.mark_feeder(name + "attention_norm1");
   block.qkv.declare_heads(list, config.heads, attention + "norm_q", attention + "norm_k",
                           kHeadNormEps, attends_to_image);
   list.large_linear(block.out, {attention + "to_out.0"}, {width}, width);
+  list.mark_feeder(attention + "to_v");
   list.large_linear(block.gate_up, {mlp + "w1", mlp + "w3"}, {config.mlp_width, config.mlp_width},
                     width);
+  list.mark_feeder(name + "ffn_norm1");
   list.large_linear(block.down, {mlp + "w2"}, {width}, config.mlp_width);
+  list.mark_feeder(mlp + "w3");
   list.vector(block.gains[kAttentionIn], name + "attention_norm1.weight", {width});
   list.vector(block.gains[kAttentionOut], name + "attention_norm2.weight", {width});
   list.vector(block.gains[kMlpIn], name + "ffn_norm1.weight", {width});
