@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "checkpoint/encoded.h"
+#include "checkpoint/folding.h"
 #include "checkpoint/names.h"
 #include "core/fail.h"
 
@@ -222,7 +223,7 @@ int BoundComponent::quantized_layers() const {
 
 BoundComponent bind(const std::string& component, const WeightList& list, TensorSet set,
                     Foreign foreign) {
-  set = with_own_names(std::move(set), list);
+  set = unfolded(with_own_names(std::move(set), list), list);
   BoundComponent bound{.name = component, .dialect = set.dialect};
   for (const Weight& weight : list.weights()) {
     if (weight.layer != nullptr) {

@@ -104,9 +104,7 @@ void OpenModel::apply(const Recipe& recipe) {
 }
 
 void OpenModel::choose_attention(AttentionBits bits, Grid image) {
-  // Below this, packing takes more time than 8 bits save, and they would only cost accuracy.
-  constexpr int kLeastTokens = 3072;
-  const bool pays = model_->latent_layout(image).patches().cells() >= kLeastTokens;
+  const bool pays = model_->latent_layout(image).patches().cells() >= kLeastEightBitTokens;
   for (const BoundLayer* bound : layers()) {
     const bool measured =
         bits == AttentionBits::kMeasured && pays && bound->recipe.eight_bit_attention;
