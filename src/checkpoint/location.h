@@ -12,7 +12,7 @@ namespace linocut {
 // A file or folder, on disk or in a hub repository.
 class Location {
  public:
-  // A path that exists, "demo", or else a hub id.
+  // A path that exists, "demo", or a hub id. One that could be a mistyped path needs a revision.
   static Location resolve(const std::string& text, Observer& observer);
 
   // Where it is on disk, or will be once fetched.

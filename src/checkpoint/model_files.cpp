@@ -1,8 +1,10 @@
 #include "checkpoint/model_files.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "checkpoint/dialects/dialects.h"
+#include "checkpoint/lora_names.h"
 #include "checkpoint/weight_files.h"
 #include "core/fail.h"
 
@@ -94,6 +96,13 @@ ModelFiles::ModelFiles(const ModelSource& source, Observer& observer)
     if (!base_ && is_model(lone.folder.parent())) base_ = lone.folder.parent();
   }
   if (base_) checkpoint_ = checkpoint_at(*base_);
+  if (named_.repository().empty()) comfy_ = ComfyFolder::around(named_.path());
+  if (!comfy_ && source.replacements.contains(kLone))
+    comfy_ = ComfyFolder::around(source.replacements.at(kLone));
+}
+
+Location ModelFiles::find_lora(const std::string& name, Observer& observer) const {
+  return linocut::find_lora(name, comfy_, observer);
 }
 
 void ModelFiles::move_lone_to(const std::string& component) {
@@ -104,7 +113,9 @@ void ModelFiles::move_lone_to(const std::string& component) {
 
 void ModelFiles::set_base(const std::string& repository) {
   const std::string id =
-      foreign_receipt_ ? repository + "@" + foreign_receipt_->source_revision : repository;
+      !repository.contains('/')
+          ? repository
+          : repository + "@" + (foreign_receipt_ ? foreign_receipt_->source_revision : "main");
   try {
     base_ = Location::resolve(id, observer_);
   } catch (const Error& error) {
@@ -185,6 +196,9 @@ const TensorSet& ModelFiles::tensors(const std::string& component) {
   const auto beside = [&](const char* name) { return (place.folder.parent() / name).is_file(); };
   const bool has_receipt =
       component == "transformer" && place.name() == component && beside(ForeignReceipt::kName);
+  if (place.checkpoint) {
+    for (const Location& shard : weights_in(place)) opened_.insert(shard.path());
+  }
   TensorSet set = place.checkpoint ? place.checkpoint->tensors(place.name())
                   : has_receipt    ? read_with_receipt(place)
                                    : read(place, /*has_receipt=*/false);
@@ -231,19 +245,79 @@ fs::path ModelFiles::tokenizer_path() const {
   return place.file ? files[0] : place.folder.path();
 }
 
-std::vector<fs::path> ModelFiles::tokenizer_files() const {
-  const Place place = place_of("tokenizer");
-  if (place.file) return {small_file(place, place.file->path().filename().string())};
-  const bool whole = (place.folder / "tokenizer.json").is_file();
-  std::vector<fs::path> files;
-  for (const std::string name :
-       whole ? std::vector{"tokenizer.json", "tokenizer_config.json"}
-             : std::vector{"tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json"}) {
+std::vector<std::string> ModelFiles::tokenizer_names(const Place& place) {
+  if (place.file) return {place.file->path().filename()};
+  std::vector<std::string> names{"tokenizer.json", "tokenizer_config.json"};
+  if (!(place.folder / names[0]).is_file()) names.insert(names.end(), {"vocab.json", "merges.txt"});
+  std::erase_if(names, [&](const std::string& name) {
     const bool recorded =
         place.checkpoint && place.checkpoint->receipt().files.contains(place.name() + "/" + name);
-    if (recorded || (place.folder / name).is_file()) files.push_back(small_file(place, name));
+    return !recorded && !(place.folder / name).is_file();
+  });
+  return names;
+}
+
+std::vector<fs::path> ModelFiles::tokenizer_files() const {
+  const Place place = place_of("tokenizer");
+  std::vector<fs::path> files;
+  for (const std::string& name : tokenizer_names(place)) files.push_back(small_file(place, name));
+  return files;
+}
+
+// On the hub an index stands for its shards, since a commit never changes.
+std::vector<Location> ModelFiles::weights_in(const Place& place) {
+  std::vector<std::string> names;
+  const std::optional<Location> file = place.file ? place.file : find_weights(place.folder);
+  if (place.checkpoint || !file) {
+    names = place.checkpoint ? place.checkpoint->files_in(place.name()) : place.folder.list();
+    std::erase_if(names, [](const std::string& name) { return !has_weights_extension(name); });
+  } else {
+    if (file->repository().empty() && file->path().extension() == ".json")
+      names = shard_names(file->path());
+    names.push_back(file->path().filename());
+  }
+  std::vector<Location> files;
+  files.reserve(names.size());
+  for (const std::string& name : names) files.push_back(place.folder / name);
+  return files;
+}
+
+std::vector<Location> ModelFiles::locations() const {
+  std::vector<Location> files;
+  const auto add = [&](const Location& folder, const std::vector<std::string>& names) {
+    for (const std::string& name : names) {
+      if ((folder / name).is_file()) files.push_back(folder / name);
+    }
+  };
+  if (base_) add(*base_, {kIndexName, kReceiptName, "scheduler/scheduler_config.json"});
+  for (const std::string component : {"transformer", "text_encoder", "vae", "tokenizer"}) {
+    if (!base_ && !is_replaced(component)) continue;
+    const Place place = place_of(component);
+    if (place.checkpoint) add(place.folder.parent(), {kReceiptName});
+    if (component == "tokenizer") {
+      add(place.folder, tokenizer_names(place));
+      continue;
+    }
+    if (base_) add(*base_ / component, {"config.json"});
+    add(place.folder, {"config.json", kW8a8Description});
+    std::ranges::move(weights_in(place), std::back_inserter(files));
   }
   return files;
+}
+
+std::vector<fs::path> ModelFiles::paths() const {
+  std::set<fs::path> paths = opened_;
+  for (const Location& file : locations()) paths.insert(file.path());
+  if (foreign_receipt_) paths.insert(foreign_receipt_->path);
+  return {paths.begin(), paths.end()};
+}
+
+std::string ModelFiles::stamp() const {
+  std::string stamps;
+  // A path in the hub's cache names its repository and commit.
+  for (const Location& file : locations())
+    stamps += (file.repository().empty() ? stamp_of(file.path()) : file.path().string()) + "\n";
+  return stamps;
 }
 
 }  // namespace linocut

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/comfy_folder.h"
 #include "checkpoint/foreign_receipt.h"
 #include "linocut/model.h"
 
@@ -42,9 +43,18 @@ class ModelFiles {
   fs::path tokenizer_path() const;
   std::vector<fs::path> tokenizer_files() const;
 
+  // By a path, a name in the loras/ of the model's ComfyUI, or a hub id.
+  Location find_lora(const std::string& name, Observer& observer) const;
+
   // Checks the base against the transformer's receipt, and gives the SHA-256 that files must have,
   // by that receipt and by the source. It knows the files of tensors() so far.
   std::multimap<fs::path, std::string> pinned_hashes() const;
+  // The files of tensors() so far.
+  const std::set<fs::path>& opened() const { return opened_; }
+  // Those, and every other file that the model is made of.
+  std::vector<fs::path> paths() const;
+  // Differs once one of the model's files is another, or has been written. Fetches no weights.
+  std::string stamp() const;
 
  private:
   struct Place {
@@ -58,12 +68,16 @@ class ModelFiles {
   static Place place_at(const Location& given, const std::string& component);
   Place base_place(const std::string& component) const;
   Place place_of(const std::string& component) const;
+  static std::vector<std::string> tokenizer_names(const Place& place);
+  static std::vector<Location> weights_in(const Place& place);
+  std::vector<Location> locations() const;
   fs::path small_file(const Place& place, const std::string& name) const;
   TensorSet read(const Place& place, bool has_receipt);
   TensorSet read_with_receipt(const Place& place);
 
   Observer& observer_;
   Location named_;
+  std::optional<ComfyFolder> comfy_;
   bool lone_ = false;
   std::optional<Location> base_;
   std::shared_ptr<const Checkpoint> checkpoint_;

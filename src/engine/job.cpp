@@ -66,15 +66,16 @@ void warn_of_untrained_size(const TrainedSizes& trained, const Settings& size, O
       trained.most_side));
 }
 
-std::vector<int32_t> tokenize(OpenModel& model, const std::string& prompt, Observer& observer) {
+void add_prompt(Job& job, OpenModel& model, const std::string& prompt, Observer& observer) {
   std::vector<int32_t> tokens = model.tokenizer().encode(model.model().apply_template(prompt));
   const size_t most = model.model().limits().tokens;
   if (tokens.size() > most) {
     observer.notice(
         fmt::format("a prompt of {} tokens was cut to its first {}.", tokens.size(), most));
+    job.cut_tokens += tokens.size() - most;
     tokens.resize(most);
   }
-  return tokens;
+  job.prompts.push_back(std::move(tokens));
 }
 
 }  // namespace
@@ -110,16 +111,15 @@ Settings settle(const OpenModel& model, const Request& request) {
 Job make_job(OpenModel& model, const Request& request, Observer& observer) {
   const Family& family = model.family();
   Job job{.settings = settle(model, request),
-          .prompts = {tokenize(model, request.prompt, observer)},
           .seed = request.seed,
           .rng = request.rng,
           .truncates_pixels = family.truncates_pixels,
           .loras = request.loras};
+  add_prompt(job, model, request.prompt, observer);
   warn_of_untrained_size(model.nearest_variant().trained, job.settings, observer);
   if (job.settings.guided()) {
     const std::string& negative = request.negative_prompt;
-    job.prompts.push_back(
-        tokenize(model, negative.empty() ? family.negative_prompt : negative, observer));
+    add_prompt(job, model, negative.empty() ? family.negative_prompt : negative, observer);
   } else if (!request.negative_prompt.empty()) {
     observer.notice("the negative prompt has no effect unless --cfg is above 1.");
   }

@@ -15,6 +15,7 @@ struct Job {
   bool truncates_pixels = false;
   std::vector<Lora> loras;
   int strips = 1;
+  int cut_tokens = 0;  // that the prompts lost to the model's limit
 };
 
 // Fills in the variant's defaults, or refuses the request.
