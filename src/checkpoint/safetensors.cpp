@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "checkpoint/checksums.h"
+#include "checkpoint/containers/tensor_file.h"
 #include "core/fail.h"
 #include "core/json.h"
 
@@ -105,8 +106,8 @@ Extent parse_entry(const fs::path& path, const std::string& name, const Json& en
 }  // namespace
 
 TensorSet read_safetensors(const fs::path& path) {
-  const auto file = std::make_shared<File>(File::open(path));
-  const std::string text = read_header(*file);
+  const auto file = std::make_shared<TensorFile>(path);
+  const std::string text = read_header(file->raw());
   const int64_t data_start = 8 + text.size();
   const Json header = parse_json_object(text, path.string());
   TensorSet set{.origin = path.string(), .header_checksum = xxh3_of(text)};
@@ -119,9 +120,12 @@ TensorSet read_safetensors(const fs::path& path) {
       continue;
     }
     StoredTensor& tensor = set.tensors[name];
-    extents.push_back(parse_entry(path, name, entry, tensor));
-    tensor.read = [file, start = data_start + extents.back().begin](
-                      int64_t offset, std::span<std::byte> to) { file->read(start + offset, to); };
+    const Extent extent = extents.emplace_back(parse_entry(path, name, entry, tensor));
+    const int64_t start = data_start + extent.begin;
+    file->add_tensor(start, extent.end - extent.begin, tensor.shape);
+    tensor.read = [file, start](int64_t at, std::span<std::byte> to) {
+      file->read(start + at, to);
+    };
   }
 
   std::sort(extents.begin(), extents.end());
@@ -130,11 +134,12 @@ TensorSet read_safetensors(const fs::path& path) {
     if (extent.begin != end) fail_damaged(path, "its tensors overlap or leave a gap");
     end = extent.end;
   }
-  if (data_start + end != file->size()) {
+  if (const int64_t size = file->raw().size(); data_start + end != size) {
     fail_damaged(path, fmt::format("the file is {}: it has {} bytes, and its header describes {}",
-                                   data_start + end > file->size() ? "truncated" : "too long",
-                                   file->size(), data_start + end));
+                                   data_start + end > size ? "truncated" : "too long", size,
+                                   data_start + end));
   }
+  file->check_tail();
   return set;
 }
 

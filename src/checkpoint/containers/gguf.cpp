@@ -4,6 +4,7 @@
 #include <bit>
 #include <type_traits>
 
+#include "checkpoint/containers/tensor_file.h"
 #include "core/fail.h"
 
 namespace linocut {
@@ -244,8 +245,8 @@ void restore_shape(const Cursor& in, const Settings& settings, Record& record) {
 }  // namespace
 
 TensorSet read_gguf(const fs::path& path) {
-  const auto file = std::make_shared<File>(File::open(path));
-  Cursor in(*file);
+  const auto file = std::make_shared<TensorFile>(path);
+  Cursor in(file->raw());
   const auto [tensors, keys] = read_start(in, path);
   TensorSet set{.origin = path.string(), .dialect = "gguf"};
   Settings settings;
@@ -262,7 +263,9 @@ TensorSet read_gguf(const fs::path& path) {
     in.require(offset % settings.alignment == 0 && start >= end,
                fmt::format("tensor {:?} is misaligned or overlaps another", name));
     end = start + (tensor.type ? packed_bytes(*tensor.type, tensor.elements()) : 0);
-    in.require(end <= file->size(), fmt::format("the file is truncated in tensor {:?}", name));
+    in.require(end <= file->raw().size(),
+               fmt::format("the file is truncated in tensor {:?}", name));
+    file->add_tensor(start, end - start, tensor.shape);
     tensor.read = [file, start](int64_t at, std::span<std::byte> to) {
       file->read(start + at, to);
     };
@@ -270,6 +273,7 @@ TensorSet read_gguf(const fs::path& path) {
     in.require(set.tensors.emplace(name, std::move(tensor)).second,
                fmt::format("two tensors are named {:?}", name));
   }
+  file->check_tail();
   return set;
 }
 

@@ -7,14 +7,6 @@
 namespace linocut {
 namespace {
 
-bool is_contiguous(const StridedView& view) {
-  int64_t expected = 1;
-  for (size_t axis = view.shape.size(); axis-- > 0; expected *= view.shape[axis]) {
-    if (view.shape[axis] > 1 && view.strides[axis] != expected) return false;
-  }
-  return true;
-}
-
 // Of each element of a row from the row's first. The last is the largest.
 std::vector<int64_t> column_offsets(const StridedView& view) {
   std::vector<int64_t> offsets{0};
@@ -33,8 +25,16 @@ struct Axis {
 
 }  // namespace
 
+bool StridedView::is_contiguous() const {
+  int64_t expected = 1;
+  for (size_t axis = shape.size(); axis-- > 0; expected *= shape[axis]) {
+    if (shape[axis] > 1 && strides[axis] != expected) return false;
+  }
+  return true;
+}
+
 void StridedView::operator()(int64_t offset, std::span<std::byte> to) const {
-  if (to.empty() || is_contiguous(*this)) return file->read(start + offset, to);
+  if (to.empty() || is_contiguous()) return file->read(start + offset, to);
   Axis inner{column_offsets(*this), element_bytes};
   const int64_t row_bytes = inner.offsets.size() * element_bytes;
   const int64_t first = offset / row_bytes;

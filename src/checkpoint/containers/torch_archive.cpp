@@ -41,7 +41,7 @@ const Value& without_parameter(const Value& value) {
 class Archive {
  public:
   explicit Archive(const fs::path& path)
-      : origin_(path), file_(std::make_shared<File>(File::open(path))), entries_(list_zip(*file_)) {
+      : origin_(path), file_(std::make_shared<TensorFile>(path)), entries_(list_zip(file_->raw())) {
     // The top folder's name varies.
     if (!entries_.empty()) folder_ = entries_.begin()->first;
     folder_.resize(folder_.find('/') + 1);
@@ -88,7 +88,7 @@ class Archive {
       fail("{}: its entry {} has more than {} bytes. Check that it is a state dict.", origin_, name,
            Pickle::kMaxBytes);
     }
-    return file_->read(found.offset, found.size);
+    return file_->raw().read(found.offset, found.size);
   }
 
   std::string text(const Value& value) {
@@ -148,7 +148,7 @@ class Archive {
       overflow |= __builtin_add_overflow(last, reach, &last);
     }
     require(!overflow && first <= stored &&
-                (element_count(view.shape) == 0 || (last < stored && bytes <= file_->size())),
+                (element_count(view.shape) == 0 || (last < stored && bytes <= file_->raw().size())),
             "it does not fit in its storage");
   }
 
@@ -174,6 +174,8 @@ class Archive {
     StridedView view{file_, data.offset, type->bytes, sizes(*arguments[2]), sizes(*arguments[3])};
     check_extent(view, first, data.size / type->bytes);
     view.start += first * type->bytes;
+    if (view.is_contiguous())
+      file_->add_tensor(view.start, element_count(view.shape) * type->bytes, view.shape);
     return {origin_, std::string(type->name), type->type, view.shape, view};
   }
 
@@ -235,7 +237,7 @@ class Archive {
   }
 
   std::string origin_;
-  std::shared_ptr<const File> file_;
+  std::shared_ptr<TensorFile> file_;
   std::map<std::string, ZipEntry> entries_;
   std::string folder_;
   std::string name_ = "the state dict";  // what is being read, for messages
