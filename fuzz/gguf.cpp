@@ -6,7 +6,9 @@
 namespace linocut::fuzz {
 
 void run(std::string_view input) {
-  read_everything(read_gguf(put("model.gguf", std::string(input).append(4096, '\1'))));
+  const fs::path path = put("model.gguf", std::string(input).append(4096, '\1'));
+  read_everything(read_gguf(path));
+  read_gguf_tokenizer(path);
 }
 
 }  // namespace linocut::fuzz

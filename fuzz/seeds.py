@@ -34,7 +34,10 @@ def comfy_and_others() -> Iterator[bytes]:
     int8 = fp8 | {"a.weight": ("I8", [2, 32]), "a.pre_quant_scale": ("BF16", [32])}
     mxfp8 = fp8 | {"a.weight_scale": ("U8", [128, 4])}
     nvfp4 = mxfp8 | {"a.weight": ("U8", [2, 16]), "a.weight_scale_2": ("F32", [])}
-    for name, tensors in {"float8_e4m3fn": fp8, "int8_tensorwise": int8, "mxfp8": mxfp8, "nvfp4": nvfp4}.items():
+    w4a8: Tensors = {"a.weight": ("I8", [2, 16]), "a.weight_s_rel": ("U8", [2, 2]), "a.weight_s_channel": ("F32", [2])}
+    formats = {"float8_e4m3fn": fp8, "int8_tensorwise": int8, "mxfp8": mxfp8, "nvfp4": nvfp4, "asym_w4a8_int8": w4a8}
+    yield parts(header({"a.weight": ("F8_E4M3", [4, 256]), "a.weight_scale_inv": ("F32", [2, 2])}), b"")
+    for name, tensors in formats.items():
         marker = {"format": name, "convrot": True, "params": {"convrot_groupsize": 16}}
         yield parts(header({"a.comfy_quant": ("U8", [len(parts(marker))])} | tensors), marker)
         yield parts(header(tensors, _quantization_metadata={"layers": {"a": marker}}), b"")
@@ -84,8 +87,10 @@ def gguf() -> Iterator[bytes]:
         return struct.pack(f"<Q{len(name)}s{layout}", len(name), name.encode(), *values)
 
     keys = field("general.alignment", "II", 4, 64) + field("general.architecture", "IQ3s", 8, 3, b"pig")
-    keys += field("tokens", "IIQQ1s", 9, 8, 1, 1, b"x") + field("comfy.gguf.orig_shape.a", "IIQii", 9, 5, 2, 64, 8)
-    for kind in (0, 1, 2, 3, 8, 12, 13, 14, 30):
+    keys += field("tokenizer.ggml.tokens", "IIQQ1s", 9, 8, 1, 1, b"x") + field(
+        "comfy.gguf.orig_shape.a", "IIQii", 9, 5, 2, 64, 8
+    )
+    for kind in (0, 1, 2, 3, 6, 7, 8, 10, 11, 12, 13, 14, 20, 21, 23, 30):
         records = field("a", "IQQIQ", 2, 256, 2, kind, 0) + field("b", "IQIQ", 1, 256, kind, 2048)
         yield b"GGUF" + struct.pack("<IQQ", 3, 2, 4) + keys + records
 

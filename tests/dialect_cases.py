@@ -12,6 +12,8 @@ from foreign_files import (
     MXFP8,
     NVFP4,
     PREFIX,
+    W4A8,
+    W6A8,
     comfy_names,
     large_in,
     llama_names,
@@ -19,6 +21,7 @@ from foreign_files import (
     write_cast,
     write_comfy,
     write_comfy_encoder,
+    write_finegrained,
     write_gguf,
     write_modelopt,
     write_torchao,
@@ -85,10 +88,12 @@ def comfy_encoder(choose, **options):
     )
 
 
-def gguf_encoder(base, stem):
-    dense = base.retrained("text_encoder")
-    kinds = {"attn_[qo]|gate": "Q4_K", "attn_k|up": "Q5_K", "attn_v|down|token_embd": "Q6_K"}
-    return write_gguf(stem.with_suffix(".gguf"), dense, llama_names(dense), "qwen3", kinds)
+def gguf_encoder(kinds):
+    def write(base, stem):
+        dense = base.retrained("text_encoder")
+        return write_gguf(stem.with_suffix(".gguf"), dense, llama_names(dense), "qwen3", kinds)
+
+    return write
 
 
 # Each name starts with the dialect that inspect must report.
@@ -126,6 +131,9 @@ TRANSFORMERS = {
     "gguf-mixed": gguf(
         {"^layers.*w2": "Q4_K", "^noise.*w2": "Q5_K", "w2": "Q6_K", "qkv|w1": "Q4_0", "out|w3": "Q8_0", "emb": "F16"}
     ),
+    "gguf-small": gguf(
+        {"^layers.*w2": "Q2_K", "^noise.*w2": "Q3_K", "w2|out": "Q4_1", "qkv|w1": "Q5_0", "w3|adaLN": "Q5_1"}
+    ),
 }
 ENCODERS = {
     "comfy-encoder-mixed": comfy_encoder(large_in(NVFP4, FP8, None, NVFP4, MXFP8)),
@@ -138,7 +146,14 @@ ENCODERS = {
     "torchao-encoder-int8": lambda base, stem: write_torchao(
         stem.with_suffix(".bin"), base.retrained("text_encoder"), "int8"
     ),
-    "gguf-encoder": gguf_encoder,
+    "comfy-encoder-w4a8": comfy_encoder(lambda layer: W6A8 if "down" in layer else W4A8),
+    "finegrained-encoder": lambda base, stem: write_finegrained(
+        stem, base.retrained("text_encoder"), base.folder / "text_encoder/config.json"
+    ),
+    "gguf-encoder": gguf_encoder({"attn_[qo]|gate": "Q4_K", "attn_k|up": "Q5_K", "attn_v|down|token_embd": "Q6_K"}),
+    "gguf-encoder-small": gguf_encoder(
+        {"attn_[qk]|gate": "IQ4_XS", "attn_o|up": "Q3_K", "attn_v": "Q5_K", "down": "IQ4_NL", "token_embd": "Q2_K"}
+    ),
 }
 
 

@@ -8,6 +8,7 @@ import functools
 import json
 import re
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -118,6 +119,7 @@ LAYOUTS = {
     "mxfp8": "TensorCoreMXFP8Layout",
     "int8_tensorwise": "TensorWiseINT8Layout",
 }
+GROUPED_BITS = {"w3a8_int8": 3, "asym_w4a8_int8": 4, "w5a8_int8": 5, "w6a8_int8": 6}
 ACTIVATIONS = {"float8_e4m3fn": "fp8", "float8_e5m2": None, "nvfp4": "fp8", "mxfp8": "fp8", "int8_tensorwise": "int8"}
 
 
@@ -128,11 +130,13 @@ class Comfy:
     rotated: bool = False
     weight_only: bool = False
     smoothed: bool = False
+    options: tuple = ()  # pairs, for the writer
 
 
 FP8, E5M2, NVFP4, MXFP8, INT8 = map(Comfy, LAYOUTS)
 INT8_ROWS = replace(INT8, per_row=True)
 CONVROT = replace(INT8_ROWS, rotated=True)
+W3A8, W4A8, W5A8, W6A8 = (Comfy(format, rotated=True) for format in GROUPED_BITS)
 
 
 def kitchen():
@@ -150,14 +154,18 @@ def kitchen_layer(weight, how):
     smoothing = smoothing_for(weight) if how.smoothed else 1.0
     group = group_for(weight.shape[1]) if how.rotated else 0
     marker = {"format": how.format}
-    marker |= {"convrot": True, "convrot_groupsize": group} if group else {}
-    options = {key: value for key, value in marker.items() if key != "format"}
+    marker |= {"convrot_groupsize": group} if group else {}
+    marker |= {"convrot": True} if group and how.format in LAYOUTS else {}
+    marker |= {key: value for key, value in how.options if key == "group_size"}
+    options = {key: value for key, value in marker.items() if key != "format"} | dict(how.options)
+    options |= {"bits": GROUPED_BITS[how.format]} if how.format in GROUPED_BITS else {}
     options |= {"dtype": torch.float8_e5m2} if how.format == "float8_e5m2" else {}
     options |= {"per_channel": True} if how.per_row else {}
     marker |= {"full_precision_matrix_mult": True} if how.weight_only else {}
-    quantized = kitchen().QuantizedTensor.from_float(weight.float() / smoothing, LAYOUTS[how.format], **options)
+    layout = LAYOUTS.get(how.format, "AsymW4A8Int8Layout")
+    quantized = kitchen().QuantizedTensor.from_float(weight.float() / smoothing, layout, **options)
     tensors = quantized.state_dict("weight") | ({"pre_quant_scale": smoothing.bfloat16()} if how.smoothed else {})
-    activations = None if how.weight_only else ACTIVATIONS[how.format]
+    activations = None if how.weight_only else ACTIVATIONS.get(how.format, "int8")
     arithmetic = Arithmetic(activations, smoothing, group, weight_in_fp8=how.format == "nvfp4")
     return tensors, marker, quantized.dequantize() * smoothing, arithmetic
 
@@ -229,6 +237,29 @@ def write_w8a8(folder, dense, config, shards=2):
     modules = {layer: {"shape": list(dense[f"{layer}.weight"].shape)} for layer in written.arithmetic}
     (folder / "quantization_config.json").write_text(json.dumps({"quantized_modules": modules}))
     (folder / "config.json").write_text(config.read_text())
+    return written
+
+
+def finegrained_layer(weight, tile):
+    """A layer's tensors by suffix, and the weight that transformers decodes."""
+    from transformers import FineGrainedFP8Config
+    from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
+
+    quantizer = SimpleNamespace(quantization_config=FineGrainedFP8Config(weight_block_size=tile))
+    stored = renamed(Fp8Quantize(quantizer).convert({"a.weight": [weight]}), (r"^a\.", ""))
+    return stored, Fp8Dequantize(quantizer)._dequantize_one(stored["weight"], stored["weight_scale_inv"]).float()
+
+
+def write_finegrained(folder, dense, config, tile=(128, 128)):
+    """As Qwen's FP8 releases are laid out."""
+    tensors, written = dict(dense), Written(folder, dict(dense))
+    for layer in linears(dense):
+        stored, written.weights[f"{layer}.weight"] = finegrained_layer(dense[f"{layer}.weight"], tile)
+        tensors |= prefixed(f"{layer}.", stored)
+    folder.mkdir()
+    save_file(prefixed("model.", tensors), folder / "model.safetensors")
+    settings = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": tile}
+    (folder / "config.json").write_text(json.dumps(json.loads(config.read_text()) | {"quantization_config": settings}))
     return written
 
 
@@ -335,34 +366,48 @@ def write_unsloth(path, dense, scheme, group=0, base_model="Tongyi-MAI/Z-Image-T
     return written
 
 
+# The package cannot encode these. Each has the index of a block's first FP16 scale, and values that centre the weights.
+GGUF_SCALES = {
+    "Q2_K": (40, [1, 1.5]),
+    "Q3_K": (54, [1]),
+    "Q4_K": (0, [1, 7.5]),
+    "Q5_K": (0, [1, 15.5]),
+    "Q6_K": (104, [1]),
+    **dict.fromkeys(["IQ3_S", "IQ4_NL", "IQ4_XS"], (0, [1])),
+}
+
+
 def gguf_blocks(gguf, weight, kind):
-    """The package cannot encode the K types. They get random blocks of about the weight's spread."""
-    if not kind.name.endswith("_K"):
+    """A type that cannot be encoded gets random blocks of about the weight's spread."""
+    if kind.name not in GGUF_SCALES:
         return gguf.quantize(weight.float().numpy(), kind)
-    size = gguf.GGML_QUANT_SIZES[kind][1]
+    columns, size = gguf.GGML_QUANT_SIZES[kind]
     random = np.random.RandomState(int(weight[0].double().abs().sum() * 1e6))
-    blocks = random.randint(0, 256, (weight.numel() // 256, size), dtype=np.uint8)
-    # The offset's scale is half the largest code, which centres the values.
-    start, scales = {"Q4_K": (0, [1, 7.5]), "Q5_K": (0, [1, 15.5]), "Q6_K": (208, [1])}.get(kind.name, (80, [1, 1.5]))
-    halves = blocks.view(np.float16)[:, start // 2 : start // 2 + len(scales)]
+    blocks = random.randint(0, 256, (weight.numel() // columns, size), dtype=np.uint8)
+    start, scales = GGUF_SCALES[kind.name]
+    halves = blocks.view(np.float16)[:, start : start + len(scales)]
     halves[:] = scales
     halves[:] = np.array(scales) * weight.float().std().item() / gguf.dequantize(blocks, kind).std()
     return blocks.reshape(len(weight), -1)
 
 
-def write_gguf(path, dense, sources, architecture, kinds):
+def write_gguf(path, dense, sources, architecture, kinds, vectors=False):
     """`sources` is as comfy_names gives it. `kinds` maps patterns of its names to types, and the first match wins."""
     gguf = pytest.importorskip("gguf")
     writer, written = gguf.GGUFWriter(path, architecture), Written(path, dict(dense))
     for name, tensor in stacked(dense, sources).items():
-        kind = next((kind for pattern, kind in kinds.items() if tensor.ndim == 2 and re.search(pattern, name)), None)
-        if kind is None:
-            writer.add_tensor(name, tensor.float().squeeze(0).numpy())  # the pad tokens lose their leading 1
+        kind = next((kind for pattern, kind in kinds.items() if re.search(pattern, name)), None)
+        values = tensor.squeeze(0)  # the pad tokens lose their leading 1
+        if kind is None or (values.ndim == 1 and not vectors):
+            writer.add_tensor(name, values.float().numpy())
             continue
         kind = gguf.GGMLQuantizationType[kind]
-        blocks = gguf_blocks(gguf, tensor, kind)
+        if values.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0]:  # as ComfyUI-GGUF makes it fit
+            writer.add_array(f"comfy.gguf.orig_shape.{name}", tuple(values.shape))
+            values = values.reshape(-1, 256)
+        blocks = gguf_blocks(gguf, values, kind)
         writer.add_tensor(name, blocks, raw_dtype=kind)
-        weight = torch.tensor(gguf.dequantize(blocks, kind))
+        weight = torch.tensor(gguf.dequantize(blocks, kind)).view(tensor.shape)
         written.weights |= zip(sources[name], weight.chunk(len(sources[name])), strict=True)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -12,6 +12,7 @@ import random_models
 import reference_models
 import torch
 from checkpoints import tensors_of
+from decoding import assert_not_decoded, decode
 from dialect_cases import COMFY_FORMATS, ENCODERS, TRANSFORMERS, component_of, config_of, edited
 from foreign_files import (
     CONVROT,
@@ -20,6 +21,12 @@ from foreign_files import (
     MXFP8,
     NVFP4,
     PREFIX,
+    W3A8,
+    W4A8,
+    W5A8,
+    W6A8,
+    comfy_names,
+    finegrained_layer,
     kitchen_layer,
     large_in,
     marker_tensor,
@@ -28,9 +35,11 @@ from foreign_files import (
     stacked,
     write_comfy,
     write_comfy_encoder,
+    write_gguf,
     write_w8a8,
 )
 from foreign_references import (
+    E4M3,
     Written,
     assert_picture_matches,
     assert_within_rounding,
@@ -41,6 +50,7 @@ from foreign_references import (
     reference_stage,
     retrained,
 )
+from programs import assert_refused, small_image
 from random_models import PROMPT
 from safetensors.torch import save_file
 from stages import MOST_ERROR, error, linocut_stages, make_inputs, reference_velocity
@@ -76,6 +86,157 @@ def test_comfy_weights_are_those_that_comfy_kitchen_decodes(shape, tmp_path):
     save_file(tensors, tmp_path / "file.safetensors")
     found = linocut_decoded(tmp_path / "file.safetensors", tmp_path)
     assert_same_weights({name: tensor[: shape[0], : shape[1]] for name, tensor in found.items()}, expected)
+
+
+def uneven_weight(rows, columns):
+    torch.manual_seed(0)
+    return torch.randn(rows, columns) * torch.randn(rows, 1).exp() * torch.randn(columns).exp()
+
+
+def test_weights_of_three_to_six_bits_are_those_that_comfy_kitchen_decodes(tmp_path):
+    variants = [{"group_size": 4}, {"group_size": 64}, {"codebook": False}, {"scale_dtype": torch.float32}]
+    formats = [W3A8, W4A8, W5A8, W6A8, replace(W6A8, options=(("group_size", 32),))]
+    formats += [replace(W4A8, options=tuple(options.items())) for options in variants]
+    tensors, expected = {}, {}
+    for index, how in enumerate(formats):
+        weight = uneven_weight(80, 320 if index % 2 else 512)
+        stored, marker, expected[f"{index}.weight"], _ = kitchen_layer(weight, how)
+        tensors |= prefixed(f"{index}.", stored | {"comfy_quant": marker_tensor(marker)})
+    tensors["1.weight_s_rel"] = tensors["1.weight_s_rel"].view(torch.uint8)
+    save_file(tensors, tmp_path / "file.safetensors")
+    description, found = decode(tmp_path / "file.safetensors")
+    assert {tensor["type"] for tensor in description["tensors"].values()} == {"int8"}
+    assert found.keys() == expected.keys()
+    assert_same_weights(found, expected)
+
+
+def test_a_w4a8_transformer_runs_as_rotated_int8(base, device, tmp_path):
+    written = write_comfy(tmp_path / "a.safetensors", base.retrained(), large_in(W4A8, W4A8, CONVROT))
+    assert assert_stage_matches(base, written, device, tmp_path) >= 0.55
+
+
+def test_fp8_tiles_are_those_that_transformers_decodes(tmp_path):
+    tiles = {"usual": (128, 128), "wide": (64, 256), "narrow": (32, 32), "rows": (1, 512), "whole": (384, 512)}
+    tensors, expected = {}, {}
+    for name, tile in tiles.items():
+        stored, expected[f"{name}.weight"] = finegrained_layer(uneven_weight(384, 512), tile)
+        tensors |= prefixed(f"{name}.", stored | {"activation_scale": torch.ones(())})
+    exponents = torch.randint(110, 130, (3, 4), dtype=torch.uint8)
+    powers = exponents.view(torch.float8_e8m0fnu)
+    for name, scales in {"bytes": exponents, "e8m0": powers, "bf16": powers.bfloat16()}.items():
+        tensors |= {f"{name}.weight": tensors["usual.weight"].clone(), f"{name}.weight_scale_inv": scales.clone()}
+        expected[f"{name}.weight"] = tensors["usual.weight"].float() * powers.float().kron(torch.ones(128, 128))
+    save_file(tensors, tmp_path / "file.safetensors")
+    description, found = decode(tmp_path / "file.safetensors")
+    assert (description["dialect"], description["tensors"]["usual.weight"]["type"]) == ("finegrained", "fp8-blocks")
+    assert found.keys() == expected.keys()
+    for name, weight in expected.items():
+        assert torch.equal(found[name], weight), name
+
+
+def w4a8_tensors():
+    stored, marker, _, _ = kitchen_layer(uneven_weight(16, 256), W4A8)
+    return stored | {"comfy_quant": marker_tensor(marker)}
+
+
+def tiled_tensors():
+    return finegrained_layer(uneven_weight(384, 256), (128, 128))[0]
+
+
+DAMAGE = {
+    "no group scales": (w4a8_tensors, {"a.weight_s_rel": None}, "weight_s_rel"),
+    "no row scales": (w4a8_tensors, {"a.weight_s_channel": None}, "weight_s_channel"),
+    "too few groups": (w4a8_tensors, {"a.weight_s_rel": torch.ones(16, 8)}, "groups"),
+    "a short codebook": (w4a8_tensors, {"a.weight_codebook": torch.ones(8)}, "16 floats"),
+    "a NaN in a group": (w4a8_tensors, {"a.weight_s_rel": torch.full((16, 16), torch.nan).to(E4M3)}, "finite"),
+    "ragged tiles": (tiled_tensors, {"a.weight_scale_inv": torch.ones(2, 2)}, "whole tile"),
+    "a NaN in a tile": (tiled_tensors, {"a.weight_scale_inv": torch.full((3, 2), torch.nan)}, "finite"),
+    "a layer without tiles": (tiled_tensors, {"b.weight": torch.ones(4, 4).to(E4M3)}, "b.weight_scale_inv"),
+}
+
+
+@pytest.mark.parametrize("case", DAMAGE)
+def test_damaged_groups_and_tiles_are_refused(case, tmp_path):
+    make, changes, word = DAMAGE[case]
+    tensors = prefixed("a.", make()) | changes
+    save_file({name: tensor for name, tensor in tensors.items() if tensor is not None}, tmp_path / "a.safetensors")
+    assert_not_decoded(tmp_path / "a.safetensors", word)
+
+
+def bundled_layer(way):
+    """The tensors of a component of one layer, what a header says of them, and the weight."""
+    weight = uneven_weight(128, 256).flip(0) * len(way)
+    if way in ("dense", "cast"):
+        stored = weight.to(E4M3 if way == "cast" else torch.bfloat16)
+        return {"layers.0.weight": stored}, None, stored.float()
+    if way == "tiles":
+        stored, weight = finegrained_layer(weight, (128, 128))
+        return prefixed("layers.0.", stored), None, weight
+    stored, marker, weight, _ = kitchen_layer(weight, CONVROT if way in ("marker", "header") else FP8)
+    tensors = prefixed("layers.0.", stored | ({"comfy_quant": marker_tensor(marker)} if way == "marker" else {}))
+    if way.startswith("legacy"):
+        flag = {"scaled_fp8": torch.zeros(2 if way.endswith("weight-only") else 0, dtype=E4M3)}
+        tensors = renamed(tensors, ("weight_scale", "scale_weight")) | flag
+    return tensors, marker if way == "header" else None, weight
+
+
+@pytest.mark.parametrize(
+    "ways",
+    [
+        ("header", "dense", "dense"),
+        ("dense", "header", "dense"),
+        ("dense", "dense", "header"),
+        ("legacy", "legacy-weight-only", "cast"),
+        ("legacy-weight-only", "legacy", "dense"),
+        ("undeclared", "cast", "dense"),
+        ("marker", "tiles", "undeclared"),
+    ],
+    ids="+".join,
+)
+def test_each_component_of_an_all_in_one_file_has_its_own_dialect(ways, tmp_path):
+    tensors, expected, metadata = {}, {}, None
+    for prefix, way in zip([PREFIX, "text_encoders.qwen3_4b.transformer.model.", "vae."], ways, strict=True):
+        stored, marker, expected[f"{prefix}layers.0.weight"] = bundled_layer(way)
+        tensors |= prefixed(prefix, stored)
+        metadata = {"_quantization_metadata": json.dumps({"layers": {"layers.0": marker}})} if marker else metadata
+    save_file(tensors, tmp_path / "a.safetensors", metadata)
+    description, found = decode(tmp_path / "a.safetensors")
+    assert found.keys() == expected.keys()
+    assert_same_weights(found, expected)
+    weight_only = [description["tensors"][name]["weight_only"] for name in expected]
+    assert weight_only == [way in ("legacy-weight-only", "tiles") for way in ways]
+
+
+def test_tensors_that_are_no_weights_change_nothing(base, tmp_path):
+    def drawn(transformer, encoder):
+        save_file(prefixed(PREFIX, stacked(base.retrained())) | transformer, tmp_path / "a.safetensors")
+        save_file(prefixed("model.", base.retrained("text_encoder")) | encoder, tmp_path / "b.safetensors")
+        files = "--transformer", tmp_path / "a.safetensors", "--text-encoder", tmp_path / "b.safetensors"
+        return pixels(base.folder, tmp_path, *files)
+
+    transformer = {f"{PREFIX}layers.0.attention.comfy_attention.config": marker_tensor({"attention": "sdpa"})}
+    transformer |= {"model_sampling.sigmas": torch.linspace(0, 1, 1000)}
+    encoder = {"logit_scale": torch.tensor(4.6), "model.embeddings.position_ids": torch.arange(77)}
+    encoder |= {"model.layers.0.self_attn.rotary_emb.inv_freq": torch.ones(64), "spiece_model": marker_tensor("a")}
+    assert drawn(transformer, encoder) == drawn({}, {})
+
+
+@pytest.mark.parametrize("name", ["v_pred", "__x0__", "layers.0.attention.qk_logit_scale"])
+def test_an_unknown_tensor_that_could_change_the_picture_is_refused(base, name, tmp_path):
+    save_file(stacked(base.weights()) | {name: torch.ones(0)}, tmp_path / "a.safetensors")
+    assert_refused(small_image(base.folder, "--transformer", tmp_path / "a.safetensors"), name)
+
+
+def test_a_gguf_with_quantized_vectors_and_reshaped_matrices(base, device, tmp_path):
+    dense, kinds = base.retrained(), {"qkv|w1": "Q4_K", "w3": "Q3_K", "w2": "IQ4_XS", ".": "Q8_0"}
+    written = write_gguf(tmp_path / "a.gguf", dense, comfy_names(dense), "lumina2", kinds, vectors=True)
+    assert_stage_matches(base, written, device, tmp_path)
+
+
+def test_a_gguf_matrix_of_another_size_is_not_taken_for_a_padded_one(base, tmp_path):
+    dense = base.weights() | {"layers.0.feed_forward.w2.weight": torch.randn(512, 1024)}
+    written = write_gguf(tmp_path / "a.gguf", dense, comfy_names(dense), "lumina2", {"w2": "Q4_K"})
+    assert_refused(small_image(base.folder, "--transformer", written.path), "layers.0.feed_forward.w2", "[512, 1024]")
 
 
 @pytest.mark.parametrize("case", [case for case in TRANSFORMERS if case.startswith("modelopt")])
@@ -184,7 +345,7 @@ def test_spellings_that_change_nothing(base, file_of, tmp_path):
                 changes[name] = tensor.view(torch.uint8)
             elif name.endswith("comfy_quant"):
                 marker = json.loads(bytes(tensor.tolist()))
-                nested = {key: marker.pop(key) for key in list(marker) if key.startswith("convrot")}
+                nested = {key: int(marker.pop(key)) for key in list(marker) if key.startswith("convrot")}
                 changes[name] = marker_tensor(marker | {"params": nested})
                 changes[name.replace("comfy_quant", "input_scale")] = torch.tensor(0.02)
         return changes

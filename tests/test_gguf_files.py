@@ -9,8 +9,9 @@ from decoding import assert_not_decoded, decode
 from gguf import GGMLQuantizationType as Type
 
 # Where each block keeps its FP16 scales. The package cannot encode these types.
-K_SCALES = {Type.Q4_K: slice(0, 4), Type.Q5_K: slice(0, 4), Type.Q6_K: slice(208, 210)}
-BLOCK_TYPES = [Type.Q8_0, Type.Q4_0, *K_SCALES]
+K_SCALES = {Type.Q2_K: slice(80, 84), Type.Q3_K: slice(108, 110), Type.Q6_K: slice(208, 210)}
+K_SCALES |= {Type.Q4_K: slice(0, 4), Type.Q5_K: slice(0, 4), Type.IQ4_NL: slice(0, 2), Type.IQ4_XS: slice(0, 2)}
+BLOCK_TYPES = [Type.Q8_0, Type.Q4_0, Type.Q4_1, Type.Q5_0, Type.Q5_1, *K_SCALES]
 
 
 def encode(kind, shape):
@@ -76,7 +77,7 @@ def test_metadata_of_every_kind(path, version):
     assert_decodes_to(path, expected)
 
 
-@pytest.mark.parametrize("kind", [Type.F16, Type.Q8_0, Type.Q6_K], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [Type.F16, Type.Q8_0, Type.Q3_K, Type.Q6_K], ids=lambda kind: kind.name)
 @pytest.mark.parametrize("shape", [(128, 30), (5, 768), (1, 3840), (40, 24, 2, 2)])
 def test_original_shape(path, kind, shape):
     expected = save(path, {"a": (kind, (15, 256))}, lambda writer: writer.add_array("comfy.gguf.orig_shape.a", shape))

@@ -13,13 +13,6 @@ namespace {
 
 using Bytes = std::vector<std::byte>;
 
-[[noreturn]] void refuse(const std::string& name, const StoredTensor& tensor, std::string_view part,
-                         std::string_view expected) {
-  fail(
-      "{}: {} of {:?} has type {} and shape {}, and should be {}. Download or make the file again.",
-      tensor.origin, part, name, tensor.type_name, tensor.shape, expected);
-}
-
 bool is_one_byte(const StoredTensor& tensor) {
   return tensor.type_name.starts_with("F8_") || tensor.type == DType::kU8;
 }
@@ -31,7 +24,7 @@ std::shared_ptr<const StoredTensor> checked_scales(const std::string& name, int6
       scales->elements() == rows && !scales->shape.empty() && scales->shape[0] == rows;
   const StoredTensor floats = scales->type_name == "F64" ? narrowed(*scales) : *scales;
   if (!is_float(floats) || (scales->elements() != 1 && !by_row)) {
-    refuse(name, *scales, "the scale", "one float, or one for each row");
+    refuse_part(name, *scales, "the scale", "one float, or one for each row");
   }
   return std::make_shared<StoredTensor>(floats);
 }
@@ -66,14 +59,14 @@ StoredTensor block_matrix(const std::string& name, DType type, const StoredTenso
   const int block = block_of(type).columns;
   if (codes.shape.size() != 2 || codes.elements() == 0 || codes.shape[1] * per_byte % block != 0 ||
       codes.type != (type == DType::kFp4 ? DType::kU8 : DType::kFp8)) {
-    refuse(name, codes, "the data", fmt::format("a matrix of whole {} blocks", name_of(type)));
+    refuse_part(name, codes, "the data", fmt::format("a matrix of whole {} blocks", name_of(type)));
   }
   const int64_t rows = codes.shape[0];
   const int64_t width = codes.shape[1];
   const int64_t blocks = width * per_byte / block;
   const int64_t count = round_up(rows, layout.swizzled ? 128 : 1) * stored_width(blocks, layout);
   if (!is_one_byte(scales) || scales.elements() != count) {
-    refuse(name, scales, "the block scale", fmt::format("{} bytes", count));
+    refuse_part(name, scales, "the block scale", fmt::format("{} bytes", count));
   }
   const auto read = [=](int64_t offset, std::span<std::byte> to) {
     const int64_t stride = width + blocks;
@@ -93,6 +86,20 @@ StoredTensor block_matrix(const std::string& name, DType type, const StoredTenso
 }
 
 }  // namespace
+
+void refuse_part(const std::string& name, const StoredTensor& tensor, std::string_view part,
+                 std::string_view expected) {
+  fail(
+      "{}: {} of {:?} has type {} and shape {}, and should be {}. Download or make the file again.",
+      tensor.origin, part, name, tensor.type_name, tensor.shape, expected);
+}
+
+void read_finite(const std::string& name, const StoredTensor& scales, int64_t first,
+                 std::span<float> to) {
+  scales.read_floats(first, to);
+  if (!std::isfinite(largest_magnitude(to.data(), to.size())))
+    refuse_part(name, scales, "a scale", "finite");
+}
 
 bool is_float(const StoredTensor& tensor) {
   return tensor.type == DType::kF32 || tensor.type == DType::kBf16 || tensor.type == DType::kF16;
@@ -117,7 +124,7 @@ StoredTensor scaled_matrix(const std::string& name, StoredTensor codes,
   const bool known =
       codes.type == DType::kFp8 || codes.type == DType::kE5m2 || codes.type == DType::kInt8;
   if (!known || codes.shape.empty() || codes.elements() == 0) {
-    refuse(name, codes, "the data", "a matrix of E4M3, E5M2 or INT8");
+    refuse_part(name, codes, "the data", "a matrix of E4M3, E5M2 or INT8");
   }
   codes.encoding = {checked_scales(name, codes.shape[0], scales)};
   return codes;
@@ -142,12 +149,12 @@ void set_smoothing(const std::string& name, StoredTensor& matrix, const StoredTe
   // Columns that pad the last block have no factor.
   if (!is_float(factors) || factors.elements() > cols ||
       factors.elements() <= cols - block_of(matrix.type.value()).columns) {
-    refuse(name, factors, "the smoothing", fmt::format("{} floats", cols));
+    refuse_part(name, factors, "the smoothing", fmt::format("{} floats", cols));
   }
   std::vector<float>& smoothing = matrix.encoding.value().smoothing = factors.read_all();
   for (float& factor : smoothing) {
     if (divides) factor = 1 / factor;
-    if (!std::isnormal(factor)) refuse(name, factors, "the smoothing", "finite, with no zero");
+    if (!std::isnormal(factor)) refuse_part(name, factors, "the smoothing", "finite, with no zero");
   }
   smoothing.resize(cols, 1);
 }

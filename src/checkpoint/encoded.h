@@ -1,10 +1,19 @@
 #pragma once
 
+#include <string_view>
+
 #include "checkpoint/stored.h"
 
 // Other programs' quantized matrices: what their dialects build them with, and views of them. Each
 // builder checks types and shapes, and fails with a message that names the weight.
 namespace linocut {
+
+// For a weight's data, scale or other `part` that is not as `expected`.
+[[noreturn]] void refuse_part(const std::string& name, const StoredTensor& tensor,
+                              std::string_view part, std::string_view expected);
+// For scales that are used up in decoding, so that nothing later would see a NaN.
+void read_finite(const std::string& name, const StoredTensor& scales, int64_t first,
+                 std::span<float> to);
 
 bool is_float(const StoredTensor& tensor);
 

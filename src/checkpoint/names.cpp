@@ -29,13 +29,13 @@ StoredTensor first_columns(const StoredTensor& wide, int64_t cols) {
   return {wide.origin, wide.type_name, DType::kF32, {wide.shape[0], cols}, read};
 }
 
-// Writers pad a matrix with blocks to whole blocks, both ways. The rare one whose rows are padded
-// is no longer kept packed.
+// Writers pad NVFP4 and MXFP8 to whole blocks, both ways. The rare matrix whose rows are padded is
+// no longer kept packed.
 void fit(StoredTensor& tensor, const Shape& shape) {
-  const bool blocks = tensor.encoding && has_blocks(tensor.type.value());
+  const bool padded = tensor.type == DType::kFp4 || tensor.type == DType::kMxFp8;
   if (without_ones(tensor.shape) == without_ones(shape)) {
     tensor.shape = shape;
-  } else if (blocks && shape.size() == 2) {
+  } else if (padded && shape.size() == 2) {
     const int block = block_of(*tensor.type).columns;
     if (tensor.shape != Shape{round_up(shape[0], block), round_up(shape[1], block)}) return;
     tensor = slice_rows(tensor, 0, shape[0]);

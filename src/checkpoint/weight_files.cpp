@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "checkpoint/containers/gguf.h"
 #include "checkpoint/containers/torch_archive.h"
@@ -80,13 +81,43 @@ TensorSet read_indexed(const fs::path& index) {
   return set;
 }
 
+// What programs save beside a model, and no model computes with: settings, tokenizers, and tables
+// that follow from the config. Markers that change the picture, such as `v_pred`, are not here.
+bool is_no_weight(const std::string& name) {
+  constexpr std::string_view kEndings[] = {
+      ".comfy_attention.config", ".logit_scale",  ".position_ids", ".inv_freq",
+      ".original_inv_freq",      ".spiece_model", ".tekken_model", ".tokenizer_json"};
+  const std::string dotted = "." + name;
+  return dotted.contains(".model_sampling.") ||
+         std::ranges::any_of(kEndings, [&](auto ending) { return dotted.ends_with(ending); });
+}
+
+// An all-in-one checkpoint is made of files that were each quantized in a way of their own.
+void read_by_component(TensorSet& set) {
+  std::map<std::string, StoredTensor> unread = std::exchange(set.tensors, {});
+  TensorSet component = set;
+  const std::string dialect = set.dialect;
+  for (const std::string prefix : {"text_encoders.", "vae.", ""}) {
+    for (auto next = unread.lower_bound(prefix);
+         next != unread.end() && next->first.starts_with(prefix);)
+      component.tensors.insert(component.tensors.end(), unread.extract(next++));
+    if (component.tensors.empty()) continue;
+    component.dialect = dialect;
+    read_finegrained(component);
+    read_comfy(component);
+    if (!component.dialect.empty() && set.dialect != "comfy") set.dialect = component.dialect;
+    set.tensors.merge(component.tensors);
+  }
+}
+
 // ModelOpt comes before ComfyUI, whose header it may write too.
 TensorSet with_dialects(TensorSet set, const fs::path& folder) {
   if (set.metadata.contains(kVersionKey)) fail_without_receipt(set.origin);
+  std::erase_if(set.tensors, [](const auto& entry) { return is_no_weight(entry.first); });
   read_flattened_torchao(set);
   read_w8a8(set, folder);
   read_modelopt(set, folder);
-  read_comfy(set);
+  read_by_component(set);
   return set;
 }
 

@@ -6,7 +6,7 @@
 namespace linocut {
 
 // A safetensors file, a torch.save archive, a GGUF file, or a `.index.json` of shards, in any
-// dialect. Only headers and small tensors are read.
+// dialect. Only headers and small tensors are read. Tensors that are no weights are left out.
 TensorSet read_weights(const fs::path& path);
 // Shards that have no index.
 TensorSet read_weights(const std::vector<fs::path>& shards);

@@ -1,6 +1,9 @@
 // ComfyUI's four ways to declare a quantized layer: a header, marker tensors, the older flag
 // tensor, and a plain cast.
+#include <algorithm>
+
 #include "checkpoint/dialects/dialects.h"
+#include "checkpoint/dialects/grouped_int8.h"
 #include "checkpoint/encoded.h"
 #include "core/fail.h"
 #include "core/json.h"
@@ -11,6 +14,9 @@ namespace {
 constexpr const char* kLegacyFlag = "scaled_fp8";
 constexpr const char* kWeightOnly = "full_precision_matrix_mult";
 constexpr int64_t kMaxMarkerBytes = 1 << 16;
+constexpr const char* kScaledFormats[] = {"float8_e4m3fn", "float8_e5m2", "nvfp4", "mxfp8",
+                                          "int8_tensorwise"};
+constexpr const char* kGroupedFormats[] = {"w3a8_int8", "asym_w4a8_int8", "w5a8_int8", "w6a8_int8"};
 
 using Declarations = std::map<std::string, Json>;
 
@@ -27,31 +33,44 @@ void read_markers(TensorSet& set, Declarations& declared) {
   }
 }
 
+// A header may leave out prefixes that the tensors have, or the other way round.
+std::string_view without_prefixes(std::string_view name) {
+  constexpr std::string_view kEncoder = ".transformer.";
+  if (name.starts_with("text_encoders.") && name.contains(kEncoder))
+    name.remove_prefix(name.find(kEncoder) + kEncoder.size());
+  for (const std::string_view prefix : {"vae.", "model.", "diffusion_model."}) {
+    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+  }
+  return name;
+}
+
+// A header also lists the layers of the file's other components, and outlives a merge that left
+// dense weights, so it speaks only for codes that are there.
 void read_header(const TensorSet& set, Declarations& declared) {
   const Json layers =
       parse_json_object(set.metadata.at(kComfyHeader), set.origin).value("layers", Json());
   if (!layers.is_object())
     fail("{}: its {} lists no layers. Download the file again.", set.origin, kComfyHeader);
-  for (const auto& [layer, settings] : layers.items()) {
-    // The header may leave out a prefix that the tensors have, or the other way round.
-    std::string name = layer;
-    for (const std::string prefix : {"model.diffusion_model.", "diffusion_model.", "model."}) {
-      if (set.tensors.contains(name + ".weight")) break;
-      name = layer.starts_with(prefix) ? layer.substr(prefix.size()) : prefix + layer;
-    }
-    declared[set.tensors.contains(name + ".weight") ? name : layer] =
-        settings.is_object() ? settings : Json{{"format", settings}};
+  std::map<std::string_view, const Json*> by_bare_name;
+  for (const auto& entry : layers.items())
+    by_bare_name[without_prefixes(entry.key())] = &entry.value();
+  for (const std::string& layer : layers_with(set, ".weight")) {
+    const auto listed = by_bare_name.find(without_prefixes(layer));
+    if (listed == by_bare_name.end() || is_float(set.tensors.at(layer + ".weight"))) continue;
+    const Json& settings = layers.contains(layer) ? layers[layer] : *listed->second;
+    declared[layer] = settings.is_object() ? settings : Json{{"format", settings}};
   }
 }
 
-void read_legacy_flag(TensorSet& set, Declarations& declared) {
-  for (const std::string& prefix : layers_with(set, kLegacyFlag)) {
-    const bool weight_only = set.require(prefix + kLegacyFlag).elements() == 2;
-    for (const std::string& layer : layers_with(set, ".scale_weight")) {
-      set.tensors[layer + ".weight_scale"] = set.require(layer + ".scale_weight");
-      set.take(layer + ".scale_input");
-      declared.try_emplace(layer, Json{{"format", "float8_e4m3fn"}, {kWeightOnly, weight_only}});
-    }
+// The scales' own name tells the older form, so a flag that was lost in bundling does no harm.
+void read_legacy_scales(TensorSet& set, Declarations& declared) {
+  bool weight_only = false;
+  for (const std::string& prefix : layers_with(set, kLegacyFlag))
+    weight_only |= set.require(prefix + kLegacyFlag).elements() == 2;
+  for (const std::string& layer : layers_with(set, ".scale_weight")) {
+    set.tensors[layer + ".weight_scale"] = set.require(layer + ".scale_weight");
+    set.take(layer + ".scale_input");
+    declared.try_emplace(layer, Json{{"format", "float8_e4m3fn"}, {kWeightOnly, weight_only}});
   }
 }
 
@@ -70,41 +89,49 @@ void mark_unsupported(TensorSet& set, const std::string& name, const Json& forma
   set.tensors[name] = tensor;
 }
 
-void read_layer(TensorSet& set, const std::string& layer, const Json& settings) {
-  const std::string name = layer + ".weight";
-  const Json format = setting(settings, "format");
-  const bool fp8 = format == "float8_e4m3fn" || format == "float8_e5m2";
-  if (!fp8 && format != "nvfp4" && format != "mxfp8" && format != "int8_tensorwise") {
-    return mark_unsupported(set, name, format);
-  }
+// As ComfyUI reads it, where 1 does for true.
+bool is_set(const Json& settings, const char* key) {
+  const Json value = setting(settings, key);
+  return !value.is_null() && value != false && value != 0;
+}
+
+// 0 if it is no integer.
+int64_t size_under(const Json& settings, const char* key, int64_t usual) {
+  const Json size = setting(settings, key);
+  if (size.is_null()) return usual;
+  return size.is_number_integer() ? size.get<int64_t>() : 0;
+}
+
+StoredTensor matrix_with_scales(TensorSet& set, const std::string& name, const Json& format) {
   const StoredTensor codes = set.require(name);
   const StoredTensor scales = set.require(name + "_scale");
   if ((format == "int8_tensorwise") != (codes.type == DType::kInt8)) {
     fail("{}: {:?} has type {}, and is marked {}. Download the file again.", codes.origin, name,
          codes.type_name, format.dump());
   }
-  constexpr BlockLayout kLayout{.swizzled = true};
-  StoredTensor matrix = format == "nvfp4"
-                            ? nvfp4_matrix(name, codes, scales, set.require(name + "_scale_2"),
-                                           {.swizzled = true, .even_high = true})
-                        : format == "mxfp8" ? mxfp8_matrix(name, codes, scales, kLayout)
-                                            : scaled_matrix(name, codes, scales);
-  if (setting(settings, "convrot") == true) {
-    const Json group = setting(settings, "convrot_groupsize");
-    set_rotation(name, matrix,
-                 group.is_null()             ? 256
-                 : group.is_number_integer() ? group.get<int64_t>()
-                                             : 0);
-  }
+  if (format == "mxfp8") return mxfp8_matrix(name, codes, scales, {.swizzled = true});
+  if (format != "nvfp4") return scaled_matrix(name, codes, scales);
+  return nvfp4_matrix(name, codes, scales, set.require(name + "_scale_2"),
+                      {.swizzled = true, .even_high = true});
+}
+
+void read_layer(TensorSet& set, const std::string& layer, const Json& settings) {
+  const std::string name = layer + ".weight";
+  const Json format = setting(settings, "format");
+  const auto is_format = [&](const char* known) { return format == known; };
+  const bool grouped = std::ranges::any_of(kGroupedFormats, is_format);
+  if (!grouped && std::ranges::none_of(kScaledFormats, is_format))
+    return mark_unsupported(set, name, format);
+  StoredTensor matrix = grouped
+                            ? grouped_int8_matrix(set, name, size_under(settings, "group_size", 16))
+                            : matrix_with_scales(set, name, format);
+  if (grouped || is_set(settings, "convrot"))
+    set_rotation(name, matrix, size_under(settings, "convrot_groupsize", 256));
   if (const auto factors = set.take(layer + ".pre_quant_scale"))
     set_smoothing(name, matrix, *factors);
   set.take(layer + ".input_scale");  // activations get a scale for each token instead
-  matrix.encoding->weight_only = setting(settings, kWeightOnly) == true;
+  matrix.encoding->weight_only = is_set(settings, kWeightOnly);
   set.tensors[name] = matrix;
-}
-
-bool is_bare_fp8(const StoredTensor& tensor) {
-  return !tensor.encoding && (tensor.type == DType::kFp8 || tensor.type == DType::kE5m2);
 }
 
 // FP8 with no marker has a scale of 1, or else one under the usual name. A file that declares
@@ -144,7 +171,7 @@ void read_comfy(TensorSet& set) {
   Declarations declared;
   read_markers(set, declared);
   if (set.metadata.contains(kComfyHeader)) read_header(set, declared);
-  read_legacy_flag(set, declared);
+  read_legacy_scales(set, declared);
   for (const auto& [layer, settings] : declared) read_layer(set, layer, settings);
   if (!declared.empty()) set.dialect = "comfy";
   read_undeclared_fp8(set, /*may_mix=*/!declared.empty());

@@ -20,6 +20,10 @@ inline std::vector<std::string> layers_with(const TensorSet& set, std::string_vi
   return layers;
 }
 
+inline bool is_bare_fp8(const StoredTensor& tensor) {
+  return !tensor.encoding && (tensor.type == DType::kFp8 || tensor.type == DType::kE5m2);
+}
+
 inline void mark_weight_only(TensorSet& set) {
   for (auto& [name, tensor] : set.tensors) {
     if (tensor.encoding) tensor.encoding->weight_only = true;
@@ -29,8 +33,9 @@ inline void mark_weight_only(TensorSet& set) {
 // `folder` holds the file, and any description of it.
 void read_w8a8(TensorSet& set, const fs::path& folder);
 void read_modelopt(TensorSet& set, const fs::path& folder);
+void read_finegrained(TensorSet& set);
 bool declares_comfy(const TensorSet& set);
-// Also FP8 weights that nothing describes.
+// Also FP8 weights that nothing describes. The set must be one component.
 void read_comfy(TensorSet& set);
 // torchao's safetensors form. Its pickles are read with their container.
 void read_flattened_torchao(TensorSet& set);
