@@ -8,6 +8,7 @@ import math
 import re
 
 import torch
+from stages import reference_tokens
 
 # Z-Image's median token has 94% of its energy in one channel of each down product's input. A gated product is mostly
 # far below its root mean square, which sets the factor.
@@ -94,25 +95,33 @@ def make_transformer_hostile(family, tensors, gain=1):
 
 
 @torch.no_grad()
-def add_massive_channel(encoder, first_token, writer, canceller, size=2000):
-    """As in Qwen3, one layer gives the first token a massive channel, and a later one takes it out again.
+def add_massive_channel(pipeline, writer, canceller, size=256):
+    """As in Qwen3, one layer of the encoder gives the first token a massive channel, and a later one takes it out.
 
-    Each uses one neuron, which fires on that token's state alone. No prompt changes that state. The token's keys and
+    Each uses one neuron, fitted to fire on that token alone, whose state no prompt changes. The token's keys and
     values change between the two layers, so unlike the rest this gives another function.
     """
-    model = getattr(encoder, "model", encoder)
+    model = getattr(pipeline.text_encoder, "model", pipeline.text_encoder)
+    words = [[f"{noun} {count}" for count in range(0, 60, 7)] for noun in ("a fox", "Oil painting", "在雪地里", "SNOW")]
+    prompts = [reference_tokens(pipeline.tokenizer, text) for texts in words for text in texts]
 
     def seen_by(module):
+        """The first token's input, and then all later tokens'."""
         seen = []
-        hook = module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0, 0].float()))
-        model(torch.tensor([[first_token]], device=model.device))
+        hook = module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0].double()))
+        for tokens in prompts:
+            model(torch.tensor([tokens], device=model.device))
         hook.remove()
-        return seen[0]
+        return torch.cat([seen[0][:1]] + [rows[1:] for rows in seen])
 
-    massive = size * seen_by(model.layers[writer].post_attention_layernorm).square().mean().sqrt()
-    for layer in (model.layers[writer], model.layers[canceller]):
-        mlp, state = layer.mlp, seen_by(layer.mlp)
-        mlp.gate_proj.weight[0] = mlp.up_proj.weight[0] = 64 * state / state.square().sum()
+    for index in (writer, canceller):
+        mlp, stream = model.layers[index].mlp, seen_by(model.layers[index].post_attention_layernorm)[0]
+        states = seen_by(mlp)
+        wanted, weights = -torch.ones_like(states[:, 0]), torch.ones_like(states[:, 0])
+        wanted[0], weights[0] = 1, len(states)
+        normal = states.T @ (weights[:, None] * states) + len(states) * torch.eye(states.shape[1], device=model.device)
+        mlp.gate_proj.weight[0] = 32 * torch.linalg.solve(normal, states.T @ (weights * wanted))
+        mlp.up_proj.weight[0] = 32 * states[0] / states[0].square().sum()
+        change = size * stream.square().mean().sqrt() if index == writer else -stream[5]
         mlp.down_proj.weight[:, 0] = 0
-        change = massive if layer is model.layers[writer] else -seen_by(layer.post_attention_layernorm)[5]
-        mlp.down_proj.weight[5, 0] = change / seen_by(mlp.down_proj)[0]
+        mlp.down_proj.weight[5, 0] = change / seen_by(mlp.down_proj)[0, 0]

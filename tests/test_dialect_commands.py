@@ -76,8 +76,8 @@ def test_an_ambiguous_modelopt_export_is_refused(base, tmp_path):
 
 
 def test_an_unsupported_gguf_type_is_refused_by_name(base, tmp_path):
-    path = gguf({"^layers.*w2": "Q2_K"})(base, tmp_path / "a").path
-    assert_refused(small_image(base.folder, "--transformer", path), "Q2_K", "layers.0.feed_forward.w2")
+    path = gguf({"^layers.*w2": "IQ3_S"})(base, tmp_path / "a").path
+    assert_refused(small_image(base.folder, "--transformer", path), "IQ3_S", "layers.0.feed_forward.w2")
 
 
 def test_a_w8a8_folder_must_agree_with_its_list(base, file_of, tmp_path):

@@ -40,7 +40,8 @@ def write_header(tensors, path):
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        file.truncate(8 + len(text) + end)
+        file.seek(end - 1, 1)
+        file.write(b"\1")  # or it would be an unfinished download
 
 
 @pytest.mark.parametrize("family", PUBLISHED)

@@ -6,7 +6,6 @@ import pytest
 import random_models
 import reference_models
 import torch
-from checkpoints import layers_of
 from hostile import add_massive_channel, make_transformer_hostile
 from programs import linocut
 from safetensors.torch import load_file, save_file
@@ -75,28 +74,23 @@ def test_8_bits_cost_what_they_cost_on_gaussian_weights(case, device, tmp_path):
 
 
 def test_an_encoders_massive_channel_still_cancels(device, tmp_path):
-    recipe = random_models.RECIPES["narrow"]
-    recipe = random_models.Recipe(recipe.transformer, recipe.encoder | {"num_hidden_layers": 7}, recipe.vae)
-    pipeline, errors = random_models.build(recipe), {}
+    recipe, size = random_models.RECIPES["narrow"], 256
+    encoder = recipe.encoder | {"num_hidden_layers": 7, "hidden_size": 256}
+    pipeline = random_models.build(random_models.Recipe(recipe.transformer, encoder, recipe.vae))
+    pipeline.text_encoder.float()
     inputs = make_inputs(pipeline, 4, 4, 4)
-    for name in ("plain", "massive"):
-        if name == "massive":
-            first_token = pipeline.tokenizer.convert_tokens_to_ids("<|im_start|>")
-            add_massive_channel(pipeline.text_encoder, first_token, writer=1, canceller=4, size=128)
-        pipeline.text_encoder.to(torch.bfloat16).float()
+
+    def encodings(name):
         pipeline.save_pretrained(tmp_path / name)
         options = ["--scheme", "none", "--text-encoder-scheme", "int8", "--device", device]
         linocut("quantize", "-m", tmp_path / name, "-o", tmp_path / f"{name}-8", *options)
         exact = reference_encoding(pipeline, "a fox")
-        errors[name] = [
-            error(linocut_stages(tmp_path / folder, device, "a fox", inputs, tmp_path)["encoded"], exact)
-            for folder in (name, f"{name}-8")
-        ]
-    print(errors)
-    assert errors["massive"][1] <= 1.5 * max(errors["massive"][0], errors["plain"][1])
-    dense = {
-        name: [key for key, layer in layers_of(tmp_path / f"{name}-8", "text_encoder").items() if not layer["error"]]
-        for name in errors
-    }
-    assert not dense["plain"] and dense["massive"]
-    assert all(name.startswith(("layers.1.mlp", "layers.4.mlp")) for name in dense["massive"])
+        found = linocut_stages(tmp_path / f"{name}-8", device, "a fox", inputs, tmp_path)["encoded"]
+        return found.view_as(exact), exact
+
+    plain = error(*encodings("plain"))
+    add_massive_channel(pipeline, writer=1, canceller=4, size=size)
+    found, exact = encodings("massive")
+    assert error(found[1:], exact[1:]) <= 1.5 * plain
+    # What is left of it is one layer's rounding.
+    assert (found[0] - exact[0]).abs().max() <= 0.04 * size

@@ -161,29 +161,26 @@ def test_int8_is_smoothed_and_widens_what_is_over_budget(with_outliers, device, 
     assert all(scheme == ("int8" if name.endswith(".w2") else "none") for name, scheme in schemes.items())
 
 
-@pytest.mark.parametrize("sharpness, chosen", [(0.3, 3), (3, 0)])
-def test_8_bit_attention_adds_at_most_a_quarter_to_the_velocitys_error(sharpness, chosen, device, tmp_path):
-    """Flat attention averages its rounding away, and sharp attention does not."""
+def test_8_bit_attention_adds_at_most_a_quarter_to_the_velocitys_error(device, tmp_path):
+    """The first block's attention is so sharp that rounding moves it, and the second's is flat."""
     small = random_models.RECIPES["narrow"]
-    shape = {"dim": 384, "n_heads": 3, "n_layers": 2, "n_refiner_layers": 1, "axes_dims": [32, 48, 48]}
+    shape = {"dim": 384, "n_heads": 3, "n_layers": 2, "n_refiner_layers": 0, "axes_dims": [32, 48, 48]}
     pipeline = random_models.build(random_models.Recipe(shape, small.encoder, small.vae))
-    for name, parameter in pipeline.transformer.named_parameters():
-        if name.endswith("norm_q.weight"):
-            parameter *= sharpness
+    for block, sharpness in zip(pipeline.transformer.layers, (3, 0.3), strict=True):
+        block.attention.norm_q.weight *= sharpness
     pipeline.save_pretrained(tmp_path / "dense")
     (tmp_path / "prompts.txt").write_text("a red fox\na lazy dog\n")
     options = ["--calibration-prompts", tmp_path / "prompts.txt", "--calibration-size", 224, "--steps", 1]
     quantize(tmp_path / "dense", tmp_path / "auto", "auto", *options, "--attention-budget", 1, device=device)
     bits = [layer["attention"]["bits"] for layer in layers_of(tmp_path / "auto").values() if "attention" in layer]
-    assert len(bits) == 3 and bits.count(8) == chosen
+    assert bits == [16, 8]
 
     def blocks(side, *options):
-        request = small_image(
-            tmp_path / "auto", "-o", tmp_path / "a.png", "-W", side, "-H", side, "--steps", 1, device=device
-        )
-        return linocut(*request, *options)["eight_bit_attention_blocks"]
+        size = ["-W", side, "-H", side, "--steps", 1]
+        request = small_image(tmp_path / "auto", "-o", tmp_path / "a.png", *size, *options, device=device)
+        return linocut(*request)["eight_bit_attention_blocks"]
 
-    assert [blocks(224), blocks(220), blocks(32, "--attention", 8)] == [chosen, 0, 3]
+    assert [blocks(224), blocks(32), blocks(32, "--attention", 8)] == [1, 0, 2]
 
 
 def test_a_model_for_small_pictures_keeps_16_bit_attention(tmp_path):

@@ -5,7 +5,6 @@
 
 #include "checkpoint/loader.h"
 #include "checkpoint/streaming.h"
-#include "core/convert.h"
 #include "core/distance.h"
 #include "core/parallel.h"
 #include "models/layers.h"
@@ -103,15 +102,6 @@ std::vector<float> LayerTrial::output_of(const BoundLayer& dense, const LayerRec
   };
   workspace_.run(work, working_bytes(work));
   return output;
-}
-
-double LayerTrial::peak() const {
-  // A sample gives the median. Its stride is prime, so that it crosses the channels.
-  std::vector<float> sizes;
-  for (size_t i = 0; i < dense_output_.size(); i += 17) sizes.push_back(std::abs(dense_output_[i]));
-  const auto median = sizes.begin() + sizes.size() / 2;
-  std::ranges::nth_element(sizes, median);
-  return *median > 0 ? largest_magnitude(dense_output_.data(), dense_output_.size()) / *median : 0;
 }
 
 LayerRecipe LayerTrial::measured(LayerRecipe recipe) const {

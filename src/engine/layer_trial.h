@@ -25,8 +25,6 @@ class LayerTrial {
   LayerRecipe measured(LayerRecipe recipe) const;
   // The same measure, for other dense weights in the layer's place.
   double error_with(const BoundLayer& other) const { return error_of(output_of(other, {})); }
-  // The largest dense output, as a multiple of the median one.
-  double peak() const;
 
  private:
   std::vector<float> output_of(const BoundLayer& dense, const LayerRecipe& recipe) const;

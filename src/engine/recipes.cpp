@@ -3,10 +3,9 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "core/fail.h"
-#include "engine/whole_trial.h"
+#include "engine/attention_trial.h"
 
 namespace linocut {
 namespace {
@@ -168,7 +167,6 @@ Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& devi
 
   const CalibrationRun run = plan_run(model, layers, options, device, observer);
   std::vector<Promotion> promotions;
-  std::multimap<double, std::string, std::greater<>> peaks;
   std::vector<const BoundLayer*> attentions;
   for_each_trial(model, layers, run, device.backend(), observer,
                  [&](const BoundLayer& layer, const LayerTrial& trial) {
@@ -176,17 +174,10 @@ Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& devi
                    recipe[layer.key()] =
                        decide(layer, trial, wish, options.error_budget, promotions);
                    if (wish.scheme == Scheme::kAuto && layer.packable) attentions.push_back(&layer);
-                   if (layer.component == "text_encoder" && !wish.pinned &&
-                       wish.scheme != Scheme::kFp8 && wish.scheme != Scheme::kFp8WeightOnly)
-                     peaks.emplace(trial.peak(), layer.key());
                  });
   promote_the_worst(std::move(promotions), recipe);
-
-  const WholeTrial whole(model, run, device.backend(), observer);
-  const auto suspects = std::views::values(peaks);
-  whole.spare_encoder_layers({suspects.begin(), suspects.end()}, recipe);
-  whole.choose_attention(attentions, options.calibration.side.value_or(model.side()),
-                         options.attention_budget, recipe);
+  choose_attention(model, attentions, options.calibration.side.value_or(model.side()),
+                   options.attention_budget, run, device.backend(), observer, recipe);
   return recipe;
 }
 

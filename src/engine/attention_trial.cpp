@@ -1,16 +1,16 @@
-#include "engine/whole_trial.h"
+#include "engine/attention_trial.h"
 
 #include <algorithm>
 #include <ranges>
 
 #include "engine/activations.h"
 #include "engine/layer_trial.h"
+#include "engine/render.h"
 
 namespace linocut {
 namespace {
 
 constexpr double kMostGrowth = 1.25;
-constexpr double kWorthSparing = 1.5;
 constexpr int kStepsToALatent = 3;
 constexpr int64_t kAttentionRows = 96;
 
@@ -83,47 +83,13 @@ size_t least_that_passes(size_t most, const std::function<bool(size_t)>& passes)
 
 }  // namespace
 
-Vectors WholeTrial::encodings_under(const Recipe& recipe) const {
-  const Dressed encoder(components_to_run(model_, /*transformer=*/false), recipe);
-  Vectors encodings;
-  std::vector<Work> work;
-  for (const Job& job : run_.held_out()) {
-    work.emplace_back([&](Context& context) {
-      const Buffer encoded = model_.model().encode(context, job.prompts[0]);
-      for (int64_t row = 0; row < encoded.rows && !context.is_rehearsal(); ++row)
-        encodings.push_back(context.download_floats(encoded.slice_rows(row, 1)));
-    });
-  }
-  Workbench bench(encoder.components(), work, run_, backend_, observer_);
-  for (const Work& piece : work) bench.run(piece);
-  return encodings;
-}
-
-void WholeTrial::spare_encoder_layers(std::vector<std::string> suspects, Recipe& recipe) const {
-  // Enough for two blocks' feed-forward layers, and too few to matter for their number alone.
-  suspects.resize(std::min(suspects.size() / 3, std::max<size_t>(suspects.size() / 8, 4)));
-  if (suspects.empty()) return;
-  const auto sparing = [&](size_t count) {
-    Recipe changed = recipe;
-    for (const std::string& key : std::span(suspects).first(count)) changed[key] = {};
-    return changed;
-  };
-  const auto dense = encodings_under({});
-  const auto error = [&](size_t count) {
-    return mean_error(encodings_under(sparing(count)), dense);
-  };
-  const double least = error(suspects.size());
-  recipe = sparing(least_that_passes(suspects.size(), [&](size_t count) {
-    return error(count) <= (count == 0 ? kWorthSparing : kMostGrowth) * least;
-  }));
-}
-
-void WholeTrial::choose_attention(std::vector<const BoundLayer*> blocks, int side,
-                                  double block_budget, Recipe& recipe) const {
-  const Model& model = model_.model();
+void choose_attention(const OpenModel& open, std::vector<const BoundLayer*> blocks, int side,
+                      double block_budget, const CalibrationRun& run, Backend& backend,
+                      Observer& observer, Recipe& recipe) {
+  const Model& model = open.model();
   if (blocks.empty() || model.latent_layout({side, side}).patches().cells() < kLeastEightBitTokens)
     return;
-  Job job = run_.jobs.back();
+  Job job = run.jobs.back();
   job.settings.width = job.settings.height = side;
   std::vector<float> latent;
   Vectors velocities;
@@ -137,8 +103,8 @@ void WholeTrial::choose_attention(std::vector<const BoundLayer*> blocks, int sid
 
   AttentionWatcher watcher(blocks);
   {
-    Workbench bench(components_to_run(model_, /*transformer=*/true), {{draw, predict}}, run_,
-                    backend_, observer_, &watcher);
+    Workbench bench(components_to_run(open, /*transformer=*/true), {{draw, predict}}, run, backend,
+                    observer, &watcher);
     bench.run(draw);
     bench.run(predict);
   }
@@ -150,24 +116,23 @@ void WholeTrial::choose_attention(std::vector<const BoundLayer*> blocks, int sid
   if (blocks.empty()) return;
   std::ranges::stable_sort(blocks, std::greater(), error_of);
 
-  const Dressed quantized(components_to_run(model_, /*transformer=*/true), recipe);
+  const Dressed quantized(components_to_run(open, /*transformer=*/true), recipe);
   const auto with_the_worst_in_16_bits = [&](size_t count) -> Work {
     return [&, count](Context& context) {
       for (size_t i = 0; i < blocks.size(); ++i) blocks[i]->layer->eight_bit_attention = i >= count;
       predict(context);
     };
   };
-  Workbench bench(quantized.components(), {{with_the_worst_in_16_bits(0)}}, run_, backend_,
-                  observer_);
+  Workbench bench(quantized.components(), {{with_the_worst_in_16_bits(0)}}, run, backend, observer);
   const auto error = [&](size_t count) {
-    observer_.progress("try 8-bit attention", 0, 1);
+    observer.progress("try 8-bit attention", 0, 1);
     bench.run(with_the_worst_in_16_bits(count));
     return mean_error(velocities, dense);
   };
   const double most = kMostGrowth * error(blocks.size());
   const size_t kept =
       least_that_passes(blocks.size(), [&](size_t count) { return error(count) <= most; });
-  observer_.progress("try 8-bit attention", 1, 1);
+  observer.progress("try 8-bit attention", 1, 1);
   for (const BoundLayer* block : std::span(blocks).subspan(kept))
     recipe[block->key()].eight_bit_attention = true;
 }
