@@ -1,6 +1,8 @@
 #include "hub/remote.h"
 
 #include <algorithm>
+#include <optional>
+#include <regex>
 #include <thread>
 
 #include "core/fail.h"
@@ -18,6 +20,23 @@ constexpr int64_t kMaxFileBytes = int64_t{1} << 42;
 bool is_transient(const Response& response) {
   return !response.failure.empty() || response.status == 408 || response.status == 429 ||
          response.status >= 500;
+}
+
+std::string cause_of(const Response& response) {
+  return response.failure.empty() ? fmt::format("HTTP status {}", response.status)
+                                  : response.failure;
+}
+
+// In seconds. Of Retry-After's two forms, huggingface_hub too heeds only this one.
+std::optional<int> requested_wait(const Response& response) {
+  const std::string limit = response.header("ratelimit");
+  const std::string after = response.header("retry-after");
+  const std::regex spent(R"("\w{1,64}" ?; ?r ?= ?0 ?; ?t ?= ?(\d{1,7}))");
+  std::smatch match;
+  if ((response.status == 429 && std::regex_search(limit, match, spent)) ||
+      std::regex_match(after, match, std::regex(R"((\d{1,7}))")))
+    return std::stoi(match[1]);
+  return {};
 }
 
 [[noreturn]] void fail_as_malformed(const std::string& subject, std::string_view what) {
@@ -49,7 +68,7 @@ std::string next_query(const Response& response) {
 
 }  // namespace
 
-Remote::Remote(const Settings& settings, HubId id, const Observer& observer)
+Remote::Remote(const Settings& settings, HubId id, Observer& observer)
     : settings_(settings), id_(std::move(id)), observer_(observer), http_(settings, observer) {}
 
 Listing Remote::list(int attempts) try {
@@ -86,7 +105,7 @@ Response Remote::get_text(const std::string& url, int attempts, std::string& tex
       check(response, id_.repository);
       return response;
     }
-    back_off(attempt);
+    back_off(response, attempt);
   }
 }
 
@@ -121,14 +140,21 @@ void Remote::receive(const std::string& url, const std::string& subject, Partial
     if (failures == kAttempts || (failures > 0 && !is_transient(response))) {
       return check(response, subject);
     }
-    if (failures > 0) back_off(failures);
+    if (failures > 0) back_off(response, failures);
   }
 }
 
-void Remote::back_off(int failures) const {
-  for (int tick = 0; tick < (2 << failures); ++tick) {
+void Remote::back_off(const Response& response, int failures) const {
+  constexpr int kLongestWait = 8;
+  constexpr int kTicksPerSecond = 10;
+  const std::optional<int> requested = requested_wait(response);
+  // The server has rounded its figure.
+  const int seconds = requested ? *requested + 1 : std::min(1 << (failures - 1), kLongestWait);
+  observer_.notice(fmt::format("{}: {}. Trying again in {} s ({} of {}).", id_.repository,
+                               cause_of(response), seconds, failures, kAttempts - 1));
+  for (int tick = 0; tick < seconds * kTicksPerSecond; ++tick) {
     observer_.throw_if_cancelled();
-    std::this_thread::sleep_for(std::chrono::milliseconds(60));
+    std::this_thread::sleep_for(std::chrono::milliseconds(1000 / kTicksPerSecond));
   }
 }
 
@@ -139,10 +165,9 @@ void Remote::fail_as_gated() const {
 
 // The server's own words are never shown: they could repeat the token.
 void Remote::check(const Response& response, const std::string& subject) const {
-  const std::string status = fmt::format("HTTP status {}", response.status);
   if (is_transient(response)) {
-    const std::string cause = fmt::format("{} cannot be reached ({})", settings_.endpoint,
-                                          response.failure.empty() ? status : response.failure);
+    const std::string cause =
+        fmt::format("{} cannot be reached ({})", settings_.endpoint, cause_of(response));
     throw Unreachable(
         fmt::format("{}: {}. Check the network and HF_ENDPOINT, and try again.", subject, cause),
         cause);
@@ -166,7 +191,7 @@ void Remote::check(const Response& response, const std::string& subject) const {
          subject, settings_.endpoint);
   }
   fail("{}: {} refused the request ({}). Check HF_ENDPOINT, and that HF_TOKEN grants access.",
-       subject, settings_.endpoint, status);
+       subject, settings_.endpoint, cause_of(response));
 }
 
 }  // namespace linocut::hub

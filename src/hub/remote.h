@@ -30,9 +30,9 @@ struct Listing {
 // One revision of a repository, through the hub's HTTP interface.
 class Remote {
  public:
-  static constexpr int kAttempts = 4;
+  static constexpr int kAttempts = 6;
 
-  Remote(const Settings& settings, HubId id, const Observer& observer);
+  Remote(const Settings& settings, HubId id, Observer& observer);
 
   Listing list(int attempts);
   // Completes and commits the blob, and calls `on_growth` as it grows.
@@ -46,11 +46,11 @@ class Remote {
                const std::function<void()>& on_growth);
   // Throws unless the response is a complete success.
   void check(const Response& response, const std::string& subject) const;
-  void back_off(int failures) const;
+  void back_off(const Response& response, int failures) const;
 
   const Settings& settings_;
   HubId id_;
-  const Observer& observer_;
+  Observer& observer_;
   Http http_;
 };
 

@@ -1,8 +1,11 @@
 // linocut_test_hub ID [has=PATH | fetch=PATH,PATH... | cancel=BYTES]...
-// Takes the steps in order, and prints one JSON array for each event.
+// Takes the steps in order, and prints one JSON array for each event. It sleeps a hundredth of
+// the time that the library asks for, and reports the whole. CANCEL_AFTER=SECONDS of that cancels.
 
 #include "hub/hub.h"
 
+#include <cstdlib>
+#include <ctime>
 #include <iostream>
 #include <limits>
 #include <sstream>
@@ -16,16 +19,23 @@ void print(const Fields&... fields) {
   std::cout << linocut::Json::array({fields...}) << std::endl;
 }
 
+double slept = 0;
+
 struct Printer : linocut::Observer {
   int64_t bytes = 0;
   int64_t cancel_at = std::numeric_limits<int64_t>::max();
+
+  ~Printer() override { print("slept", slept); }
 
   void progress(std::string_view stage, int64_t done, int64_t total) override {
     bytes = done;
     print(stage, done, total);
   }
   void notice(std::string_view message) override { print("notice", message); }
-  bool cancelled() const override { return bytes >= cancel_at; }
+  bool cancelled() const override {
+    const char* limit = std::getenv("CANCEL_AFTER");
+    return bytes >= cancel_at || (limit != nullptr && slept >= std::stod(limit));
+  }
 };
 
 std::vector<std::string> split(const std::string& text) {
@@ -36,6 +46,12 @@ std::vector<std::string> split(const std::string& text) {
 }
 
 }  // namespace
+
+extern "C" int nanosleep(const timespec* time, timespec* /*left*/) {
+  slept += time->tv_sec + time->tv_nsec / 1e9;
+  const timespec brief{time->tv_sec / 100, time->tv_nsec / 100};
+  return clock_nanosleep(CLOCK_MONOTONIC, 0, &brief, nullptr);
+}
 
 int main(int count, char** arguments) try {
   const auto id = linocut::parse_hub_id(count > 1 ? arguments[1] : "");
