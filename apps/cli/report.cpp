@@ -31,6 +31,69 @@ std::string abridged(const std::vector<std::string>& layers) {
   return fmt::format("{}", fmt::join(names, " "));
 }
 
+Report listing_report(const std::vector<ListedModel>& listing) {
+  Report report{{{"models", Fields::array()}}};
+  for (const ListedModel& model : listing) {
+    Fields fields{{"path", model.path.string()},
+                  {"family", text_or_null(model.family)},
+                  {"variant", text_or_null(model.variant)},
+                  {"runs", model.problem.empty()},
+                  {"problem", text_or_null(model.problem)}};
+    report.text += fmt::format("{}\n  {:<13} {}\n", model.path.string(),
+                               model.problem.empty() ? "runs as" : "cannot run:",
+                               model.problem.empty() ? model.variant : model.problem);
+    for (const auto& [component, path] : model.parts) {
+      fields[component] = path.string();
+      report.text += fmt::format("  {:<13} {}\n", component, path.string());
+    }
+    report.fields["models"].push_back(fields);
+  }
+  if (listing.empty()) report.text = "This ComfyUI holds no model of a supported family.\n";
+  return report;
+}
+
+void add_adapter(const AdapterInfo& adapter, Report& report) {
+  const std::string families = fmt::format("{}", fmt::join(adapter.families, " or "));
+  report.fields["family"] = text_or_null(families);
+  report.fields["adapter"] = {{"kind", adapter.kind},
+                              {"rank", adapter.rank > 0 ? Fields(adapter.rank) : Fields()},
+                              {"layers", adapter.layers}};
+  report.text = fmt::format("{} adapter{} on {} layers, for {}\n", adapter.kind,
+                            adapter.rank > 0 ? fmt::format(" of rank {}", adapter.rank) : "",
+                            adapter.layers, families.empty() ? "no supported model" : families);
+}
+
+void add_component(const ComponentInfo& component, bool is_bound, Report& report) {
+  Fields& fields = report.fields["components"][component.name];
+  fields = {{"parameters", component.parameters},
+            {"stored_types", component.stored_types},
+            {"dialect", text_or_null(component.dialect)}};
+  report.text +=
+      fmt::format("  {:<13} {:8.1f} M parameters", component.name, component.parameters / 1e6);
+  if (is_bound) {
+    fields.update({{"precision", component.precision},
+                   {"quantized_layers", component.quantized_layers},
+                   {"eight_bit_attention_blocks", component.eight_bit_attentions},
+                   {"large_parameters", component.large_parameters},
+                   {"formats", component.formats},
+                   {"resident_bytes", component.resident_bytes}});
+    report.text += fmt::format(", {:6.3f} GB in {:<4}", gigabytes(component.resident_bytes),
+                               component.precision);
+  }
+  report.text += fmt::format("  (tensors: {})\n", list_types(component));
+  if (!component.dialect.empty())
+    report.text += fmt::format("  {:<13} dialect {}\n", "", component.dialect);
+  for (const auto& [format, layers] : component.formats) {
+    if (component.quantized_layers == 0) break;
+    report.text +=
+        fmt::format("  {:<13} {} in {} layers: {}\n", "", format, layers.size(), abridged(layers));
+  }
+  if (component.eight_bit_attentions > 0) {
+    report.text += fmt::format("  {:<13} 8-bit attention is within budget in {} blocks\n", "",
+                               component.eight_bit_attentions);
+  }
+}
+
 }  // namespace
 
 double gigabytes(int64_t bytes) { return std::round(bytes / 1e6) / 1e3; }
@@ -77,6 +140,7 @@ std::string describe(const ModelInfo& model, const Settings& settings) {
 }
 
 Report model_report(const ModelInfo& model) {
+  if (model.listing) return listing_report(*model.listing);
   Report report{
       {{"family", text_or_null(model.family)},
        {"variant", text_or_null(model.variant)},
@@ -89,40 +153,14 @@ Report model_report(const ModelInfo& model) {
         : model.components.size() > 1 ? "diffusers folder"
                                       : "one component");
   }
+  if (model.adapter) add_adapter(*model.adapter, report);
   if (!model.description.empty()) {
     report.fields["description"] = model.description;
     report.text += model.description + "\n";
   }
   int64_t weights = 0;
   for (const ComponentInfo& component : model.components) {
-    Fields& fields = report.fields["components"][component.name];
-    fields = {{"parameters", component.parameters},
-              {"stored_types", component.stored_types},
-              {"dialect", text_or_null(component.dialect)}};
-    report.text +=
-        fmt::format("  {:<13} {:8.1f} M parameters", component.name, component.parameters / 1e6);
-    if (whole) {
-      fields.update({{"precision", component.precision},
-                     {"quantized_layers", component.quantized_layers},
-                     {"eight_bit_attention_blocks", component.eight_bit_attentions},
-                     {"large_parameters", component.large_parameters},
-                     {"formats", component.formats},
-                     {"resident_bytes", component.resident_bytes}});
-      report.text += fmt::format(", {:6.3f} GB in {:<4}", gigabytes(component.resident_bytes),
-                                 component.precision);
-    }
-    report.text += fmt::format("  (tensors: {})\n", list_types(component));
-    if (!component.dialect.empty())
-      report.text += fmt::format("  {:<13} dialect {}\n", "", component.dialect);
-    for (const auto& [format, layers] : component.formats) {
-      if (component.quantized_layers == 0) break;
-      report.text += fmt::format("  {:<13} {} in {} layers: {}\n", "", format, layers.size(),
-                                 abridged(layers));
-    }
-    if (component.eight_bit_attentions > 0) {
-      report.text += fmt::format("  {:<13} 8-bit attention is within budget in {} blocks\n", "",
-                                 component.eight_bit_attentions);
-    }
+    add_component(component, whole, report);
     weights += component.resident_bytes;
   }
   if (whole) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,9 @@
 namespace linocut {
 
 struct ModelSource {
-  // A folder in diffusers' layout, a transformer's file or folder, "demo", or a hub id:
-  // org/name[/path][@revision].
+  // A folder in diffusers' layout, a transformer's file or folder, an all-in-one checkpoint, a
+  // variant's name, "demo", or a hub id: org/name[/path][@revision]. A file in a ComfyUI takes the
+  // other components from there.
   std::string model;
   // From "transformer", "text_encoder", "vae" or "tokenizer" to a file, folder or hub id.
   std::map<std::string, std::string> replacements;
@@ -40,6 +42,22 @@ struct ComponentInfo {
   std::map<std::string, std::vector<std::string>> formats;  // the large layers in each
 };
 
+struct AdapterInfo {
+  std::string kind;  // such as "LoRA" or "LoKr"
+  int rank = 0;      // the largest, or 0 if no matrix is factored
+  int layers = 0;
+  std::vector<std::string> families;  // that it fits
+};
+
+// A model in a ComfyUI.
+struct ListedModel {
+  std::filesystem::path path;
+  std::string family;  // empty if the file cannot be read
+  std::string variant;
+  std::map<std::string, std::filesystem::path> parts;  // the other components
+  std::string problem;  // why it does not run offline by its name alone, or empty
+};
+
 struct ModelInfo {
   std::string name;  // its hub id, or the last name in its path
   std::string family;
@@ -49,10 +67,13 @@ struct ModelInfo {
   std::vector<ComponentInfo> components;
   int side = 0;               // of the default image
   int64_t working_bytes = 0;  // beside the weights, at that size
+  // Only from inspect(), for an adapter and for a ComfyUI's folder.
+  std::optional<AdapterInfo> adapter;
+  std::optional<std::vector<ListedModel>> listing;
 };
 
 // Checks configs, names and shapes, and reads no weights. A lone file gives one component, which
-// has no family if it fits none.
+// has no family if it fits none. A ComfyUI's folder gives a listing.
 ModelInfo inspect(const std::filesystem::path& path);
 
 struct PipelineOptions;

@@ -85,7 +85,8 @@ void collect(const fs::path& shelf, const fs::path& below, std::set<fs::path>& s
   const fs::path path = below.empty() ? shelf : shelf / below;
   std::error_code broken;
   const bool is_folder = fs::is_directory(path, broken);
-  const bool wanted = has_weights_extension(path) || path.native().ends_with(".index.json");
+  const bool wanted = (has_weights_extension(path) && !path.stem().native().contains("-of-0")) ||
+                      path.native().ends_with(".index.json");
   if (!is_folder && !(wanted && fs::is_regular_file(path, broken))) return;
   if (!is_folder) return entries.push_back({below, path});
   if (!seen.insert(fs::canonical(path, broken)).second) return;
@@ -104,6 +105,12 @@ bool has_weights_extension(const fs::path& path) {
 
 std::optional<ComfyFolder> ComfyFolder::around(const fs::path& model) {
   std::error_code ignored;
+  // Only the ComfyUI that the user stands in can tell that a far folder is one of its own.
+  const fs::path here = as_reached(".");
+  for (const auto& [key, folder] : read_extra_paths(here / kExtraPaths)) {
+    if (holds_models(key) && as_reached(model).native().starts_with((folder / "").native()))
+      return ComfyFolder({here / "models"});
+  }
   // A link from outside may lead into one.
   for (fs::path folder : {as_reached(model), fs::canonical(model, ignored)}) {
     std::vector<fs::path> models;
@@ -119,6 +126,7 @@ std::optional<ComfyFolder> ComfyFolder::at(const fs::path& folder) {
   std::error_code ignored;
   const fs::path root = as_reached(folder);
   if (fs::exists(root / kExtraPaths, ignored)) return ComfyFolder({root / "models"});
+  if (holds_models(root)) return ComfyFolder({root.parent_path()});
   for (const fs::path& models : {root / "models", root}) {
     if (std::ranges::any_of(names_in(models), holds_models)) return ComfyFolder({models});
   }

@@ -20,11 +20,11 @@ class ComfyFolder {
 
   // The one in whose folders this model lies, at any depth.
   static std::optional<ComfyFolder> around(const fs::path& model);
-  // From its own folder, or its models/.
+  // From its own folder, its models/, or a folder of transformers in that.
   static std::optional<ComfyFolder> at(const fs::path& folder);
 
   const fs::path& path() const { return models_.front(); }
-  // Files of weights, and indexes of shards.
+  // Files of weights. An index stands for its shards.
   std::vector<Entry> files(Shelf shelf) const;
   // One of the vocabularies that come with ComfyUI's code, by its folder's name.
   std::optional<fs::path> tokenizer(const std::string& name) const;

@@ -31,7 +31,13 @@ Config Config::resized(const std::vector<std::pair<std::string, Value>>& changes
     values[key] = std::visit([](const auto& held) { return Json(held); }, value);
     if (key == changes[0].first && values[key] == at(key)) return *this;
   }
-  return {values.dump(2) + "\n", origin_ + ", resized to the weights"};
+  return {values.dump(2, ' ', false, Json::error_handler_t::replace) + "\n", origin_};
+}
+
+Config Config::from(std::string origin) const {
+  Config config = *this;
+  config.origin_ = std::move(origin);
+  return config;
 }
 
 bool Config::has(const std::string& key) const { return !at(key).is_null(); }

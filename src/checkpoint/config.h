@@ -15,7 +15,8 @@ namespace linocut {
 // A component's JSON settings. Every error names the file and the key. A null counts as absent.
 class Config {
  public:
-  using Value = std::variant<int64_t, bool, std::vector<int64_t>, std::vector<std::string>>;
+  using Value =
+      std::variant<int64_t, bool, std::string, std::vector<int64_t>, std::vector<std::string>>;
 
   explicit Config(const std::filesystem::path& path);
   Config(std::string_view text, std::string origin);
@@ -25,6 +26,8 @@ class Config {
   const std::string& source() const { return source_; }
   // With some values replaced, unless the first of them is the same already.
   Config resized(const std::vector<std::pair<std::string, Value>>& changes) const;
+  // The same, with errors that name another origin.
+  Config from(std::string origin) const;
   bool has(const std::string& key) const;
   // The object under `key`, or an empty one.
   Config child(const std::string& key) const;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "checkpoint/bundle.h"
+#include "checkpoint/containers/gguf.h"
 #include "checkpoint/dialects/dialects.h"
 #include "checkpoint/lora_names.h"
 #include "checkpoint/weight_files.h"
@@ -42,12 +44,15 @@ std::vector<std::string> find_loose_shards(const Location& folder, bool has_rece
        folder.path().string());
 }
 
+bool has_tokenizer(const Location& folder) {
+  return (folder / "tokenizer.json").is_file() || (folder / "vocab.json").is_file();
+}
+
 // A multimodal encoder's tokenizer lies with its processor, or with its weights.
 Location folder_of(const Location& model, const std::string& component) {
   if (component != "tokenizer") return model / component;
   for (const char* name : {"tokenizer", "processor", "text_encoder"}) {
-    Location folder = model / name;
-    if ((folder / "tokenizer.json").is_file() || (folder / "vocab.json").is_file()) return folder;
+    if (has_tokenizer(model / name)) return model / name;
   }
   return model / component;
 }
@@ -76,22 +81,21 @@ ModelFiles::Place ModelFiles::place_at(const Location& given, const std::string&
 
 ModelFiles::ModelFiles(const ModelSource& source, Observer& observer)
     : observer_(observer), named_(Location::resolve(source.model, observer)), pins_(source.sha256) {
-  for (const auto& [component, text] : source.replacements) {
-    replaced_[component] = place_at(Location::resolve(text, observer), component);
-  }
+  for (const auto& [component, text] : source.replacements)
+    replace(component, Location::resolve(text, observer));
   if (is_model(named_)) {
     base_ = named_;
   } else {
     const Place lone = place_at(named_, kLone);
-    if (is_replaced(kLone) || (!lone.file && !(lone.folder / "config.json").is_file() &&
-                               !(named_ / ForeignReceipt::kName).is_file())) {
+    if (!lone.file && !(lone.folder / "config.json").is_file() &&
+        !(named_ / ForeignReceipt::kName).is_file()) {
       fail(
           "{}: has no {}, so it is not a model. Name the folder that holds transformer/ and vae/, "
           "or one transformer's file.",
           source.model, kIndexName);
     }
-    lone_ = true;
-    replaced_[kLone] = lone;
+    lone_ = lone;
+    replaced_.try_emplace(kLone, lone);
     if (is_model(lone.folder)) base_ = lone.folder;
     if (!base_ && is_model(lone.folder.parent())) base_ = lone.folder.parent();
   }
@@ -111,19 +115,50 @@ void ModelFiles::move_lone_to(const std::string& component) {
   tensors_[component] = tensors_.extract(kLone).mapped();
 }
 
+void ModelFiles::use_bundled() {
+  if (!lone_ || !lone_->file || lone_->checkpoint) return;
+  for (const std::string& component : bundled_components(read_whole(*lone_)))
+    replaced_.try_emplace(component, *lone_);
+}
+
+void ModelFiles::replace(const std::string& component, const Location& given) {
+  replaced_[component] = place_at(given, component);
+  tensors_.erase(component);
+}
+
 void ModelFiles::set_base(const std::string& repository) {
-  const std::string id =
-      !repository.contains('/')
-          ? repository
-          : repository + "@" + (foreign_receipt_ ? foreign_receipt_->source_revision : "main");
-  try {
-    base_ = Location::resolve(id, observer_);
-  } catch (const Error& error) {
-    fail(
-        "{}: needs the rest of {}. Give a copy of that with -m and this with --transformer, or "
-        "give --text-encoder, --vae and --tokenizer. {}",
-        named_.path().string(), id, error.what());
+  const std::string revision = foreign_receipt_ ? foreign_receipt_->source_revision : "main";
+  base_ = Location::resolve(repository.contains('/') ? repository + "@" + revision : repository,
+                            observer_);
+}
+
+std::vector<std::string> ModelFiles::names() const {
+  std::vector<Location> named{named_};
+  if (is_replaced(kLone))
+    named.push_back(replaced_.at(kLone).file.value_or(replaced_.at(kLone).folder));
+  std::vector<std::string> names;
+  for (Location location : named) {
+    const std::string name = location.path().filename();
+    // Libraries give every model's files and folders these names.
+    if (name.starts_with("diffusion_pytorch_model") || name.starts_with("model."))
+      location = location.parent();
+    if (location.path().filename() == kLone) location = location.parent();
+    if (!location.repository().empty()) names.push_back(location.path().filename());
+    names.push_back(fs::path(location.public_name()).filename());
   }
+  return names;
+}
+
+fs::path ModelFiles::path_of(const std::string& component) const {
+  const Place place = place_of(component);
+  return place.file.value_or(place.folder).path();
+}
+
+bool ModelFiles::is_bundled(const std::string& component) {
+  if (!is_replaced(component)) return false;
+  const Place& place = replaced_.at(component);
+  return place.file && !place.checkpoint &&
+         bundled_components(read_whole(place)).contains(component);
 }
 
 ModelFiles::Place ModelFiles::base_place(const std::string& component) const {
@@ -152,10 +187,34 @@ std::optional<fs::path> ModelFiles::base_config_path(const std::string& componen
                     component == "scheduler" ? "scheduler_config.json" : "config.json");
 }
 
-std::optional<fs::path> ModelFiles::own_config_path(const std::string& component) const {
-  if (!is_replaced(component) || !(replaced_.at(component).folder / "config.json").is_file())
+// In ComfyUI, a config or a tokenizer among several models' files could be any one's.
+bool ModelFiles::has_folder_to_itself(const std::string& component) {
+  const Place& place = replaced_.at(component);
+  if (!place.file || !comfy_ || place.file->path().extension() == ".json") return true;
+  return std::ranges::count_if(place.folder.list(), has_weights_extension) <= 1;
+}
+
+std::optional<fs::path> ModelFiles::own_config_path(const std::string& component) {
+  if (!is_replaced(component) || !(replaced_.at(component).folder / "config.json").is_file() ||
+      !has_folder_to_itself(component) || is_bundled(component))
     return {};
   return small_file(replaced_.at(component), "config.json");
+}
+
+std::optional<Location> ModelFiles::tokenizer_with(const std::string& component) {
+  if (!is_replaced(component)) return {};
+  const Place& place = replaced_.at(component);
+  if (place.file && tensors(component).metadata.contains(kGgufTokenizerKey)) return place.file;
+  if (component == kLone || !has_tokenizer(place.folder) || !has_folder_to_itself(component))
+    return {};
+  return place.folder;
+}
+
+// Several components may come from one file, whose header is read once.
+const TensorSet& ModelFiles::read_whole(const Place& place) {
+  auto& set = whole_files_[place.file.value().path()];
+  if (!set) set = std::make_shared<TensorSet>(read(place, /*has_receipt=*/false));
+  return *set;
 }
 
 TensorSet ModelFiles::read(const Place& place, bool has_receipt) {
@@ -201,6 +260,7 @@ const TensorSet& ModelFiles::tensors(const std::string& component) {
   }
   TensorSet set = place.checkpoint ? place.checkpoint->tensors(place.name())
                   : has_receipt    ? read_with_receipt(place)
+                  : place.file     ? unbundled(read_whole(place), component)
                                    : read(place, /*has_receipt=*/false);
   // ComfyUI never quantizes an encoder's activations, so its files have no need to say so.
   if (component == "text_encoder" && set.dialect == "comfy") mark_weight_only(set);

@@ -17,11 +17,14 @@ class ModelFiles {
   // If the source names one component in place of a model, there is no base yet.
   ModelFiles(const ModelSource& source, Observer& observer);
 
-  bool names_one_component() const { return lone_; }
+  bool names_one_component() const { return lone_.has_value(); }
   // Where that one component is.
   static constexpr const char* kLone = "transformer";
   // It turned out to be another component.
   void move_lone_to(const std::string& component);
+  // If it is an all-in-one checkpoint, its other components serve where none was given.
+  void use_bundled();
+  void replace(const std::string& component, const Location& given);
   bool has_base() const { return base_.has_value(); }
   // A hub repository, at the revision that a receipt asks for.
   void set_base(const std::string& repository);
@@ -29,6 +32,15 @@ class ModelFiles {
   // What the source named.
   const Location& named() const { return named_; }
   const Location& root() const { return base_ ? *base_ : named_; }
+  // What people call the model and its transformer: the names of files, folders and repositories.
+  std::vector<std::string> names() const;
+  // The ComfyUI that it lies in.
+  const std::optional<ComfyFolder>& comfy() const { return comfy_; }
+  Observer& observer() const { return observer_; }
+  // A component's file or folder.
+  fs::path path_of(const std::string& component) const;
+  // Whether it comes from an all-in-one checkpoint.
+  bool is_bundled(const std::string& component);
   bool is_replaced(const std::string& component) const { return replaced_.contains(component); }
   // Null unless linocut wrote the base.
   const Receipt* receipt() const { return checkpoint_ ? &checkpoint_->receipt() : nullptr; }
@@ -37,7 +49,9 @@ class ModelFiles {
   std::optional<fs::path> index_path() const;
   std::optional<fs::path> base_config_path(const std::string& component) const;
   // The one that came with a replacement.
-  std::optional<fs::path> own_config_path(const std::string& component) const;
+  std::optional<fs::path> own_config_path(const std::string& component);
+  // One in a replacement's metadata, or in its folder.
+  std::optional<Location> tokenizer_with(const std::string& component);
   const TensorSet& tensors(const std::string& component);
   // The tokenizer's file or folder, and every file in it that the tokenizer reads.
   fs::path tokenizer_path() const;
@@ -72,17 +86,20 @@ class ModelFiles {
   static std::vector<Location> weights_in(const Place& place);
   std::vector<Location> locations() const;
   fs::path small_file(const Place& place, const std::string& name) const;
+  bool has_folder_to_itself(const std::string& component);
+  const TensorSet& read_whole(const Place& place);
   TensorSet read(const Place& place, bool has_receipt);
   TensorSet read_with_receipt(const Place& place);
 
   Observer& observer_;
   Location named_;
   std::optional<ComfyFolder> comfy_;
-  bool lone_ = false;
+  std::optional<Place> lone_;
   std::optional<Location> base_;
   std::shared_ptr<const Checkpoint> checkpoint_;
   std::map<std::string, Place> replaced_;
   std::map<std::string, TensorSet> tensors_;
+  std::map<fs::path, std::shared_ptr<const TensorSet>> whole_files_;
   std::optional<ForeignReceipt> foreign_receipt_;
   std::map<std::string, std::string> pins_;
   std::set<fs::path> opened_;

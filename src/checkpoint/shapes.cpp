@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace linocut {
 namespace {
 
@@ -14,6 +16,14 @@ std::string reversed(std::string_view name) {
 
 Shapes::Shapes(const TensorSet& set) {
   for (const auto& [name, tensor] : set.tensors) by_reversed_name_[reversed(name)] = tensor.shape;
+  if (const auto found = set.metadata.find("general.architecture"); found != set.metadata.end())
+    architecture_ = found->second;
+}
+
+bool Shapes::has_module(std::string_view name) const {
+  const std::string part = '.' + reversed(name);
+  return std::ranges::any_of(by_reversed_name_,
+                             [&](const auto& entry) { return entry.first.contains(part); });
 }
 
 const Shape* Shapes::find(std::string_view names) const {

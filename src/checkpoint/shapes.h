@@ -11,6 +11,10 @@ class Shapes {
   explicit Shapes(const TensorSet& set);
 
   bool has(std::string_view names) const { return find(names) != nullptr; }
+  // Whether any tensor lies in a module of this name.
+  bool has_module(std::string_view name) const;
+  // As a GGUF file declares it, or "".
+  const std::string& architecture() const { return architecture_; }
   // An axis below zero counts from the last. 0 if there is no such tensor or axis.
   int64_t size(std::string_view names, int axis = 0) const;
   // size(names) / size(divisor), or 0.
@@ -22,6 +26,7 @@ class Shapes {
   const Shape* find(std::string_view names) const;
 
   std::map<std::string, Shape> by_reversed_name_;
+  std::string architecture_;
 };
 
 }  // namespace linocut

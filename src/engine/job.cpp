@@ -91,6 +91,14 @@ Settings settle(const OpenModel& model, const Request& request) {
         "and --cfg.",
         model.files().root().path().string(), family.name, variant_names({&family, 1}));
   }
+  const std::string name = model.configs().at(Blueprint::kIndex).text(kDoubtfulNameKey);
+  if (!name.empty() && !(request.steps && cfg) && needs_other_steps(name, variant)) {
+    fail(
+        "{}: its name speaks of distilling, so {}'s {} steps may not suit it. Give both --steps "
+        "and "
+        "--cfg, or --variant ({}).",
+        name, variant->name, variant->steps, variant_names({&family, 1}));
+  }
   Settings settings{request.width.value_or(model.side()), request.height.value_or(model.side()),
                     settle_steps(model, request.steps), cfg ? *cfg : variant->cfg,
                     settle_skips(model, request)};

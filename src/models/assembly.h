@@ -54,11 +54,11 @@ class Assembly : public Model {
     components_[1].weights.allow_prefixes(
         {"model.diffusion_model.", "diffusion_model.", "transformer."});
     if (blueprint.partial) return;
-    if (encoder_.width() != weights_.text_width) {
+    if (blueprint.stand_in != "text_encoder" && encoder_.width() != weights_.text_width) {
       QwenEncoder::language_config(blueprint.config("text_encoder"))
           .refuse("hidden_size", fmt::format("{} with this transformer", weights_.text_width));
     }
-    if (decoder_.latent_channels() != weights_.latent_channels) {
+    if (blueprint.stand_in != "vae" && decoder_.latent_channels() != weights_.latent_channels) {
       fail(
           "{}: its latent_channels come to {}, and the transformer gives {}. Use the model's own "
           "VAE.",

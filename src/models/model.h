@@ -101,6 +101,7 @@ struct Blueprint {
   std::function<Config(const std::string&)> config;
   DType vae_type = DType::kBf16;
   bool partial = false;  // only one component is real, so they need not fit each other
+  std::string stand_in;  // or this one alone is not
 
   static constexpr const char* kIndex = "model_index";
 };
@@ -138,7 +139,8 @@ struct Family {
   // usual width it is the usual one, so that a file which has lost a block is not a smaller model.
   std::optional<Config> (*infer)(const std::string& component, const Shapes& shapes,
                                  const Config& usual);
-  std::string negative_prompt;  // in place of an empty one
+  std::string negative_prompt;                       // in place of an empty one
+  std::string comfy_tokenizer = "qwen25_tokenizer";  // in ComfyUI's comfy/text_encoders/
   bool truncates_pixels = false;
   // From its reference pipeline's guidance scale to the usual one.
   float (*cfg_of)(float) = [](float scale) { return scale < 1 && scale >= 0 ? 1 : scale; };

@@ -30,6 +30,8 @@ FlowShift::FlowShift(const Config& scheduler, const char* class_name)
 FlowShift FlowShift::fixed(const Config& scheduler, const char* class_name) {
   scheduler.require("use_dynamic_shifting", "false");
   scheduler.require("shift_terminal", "null");
+  // The default of 1 is no published model's, and this is what tells Z-Image's variants apart.
+  scheduler.positive("shift");
   return FlowShift(scheduler, class_name);
 }
 

@@ -53,12 +53,6 @@ bool take_token(Event event, Json& value, std::string& token, TokenizerDefinitio
                   fmt::format("merge {} is not a pair of tokens", definition.merges.size() + 1));
 }
 
-void add_merge(std::string_view line, TokenizerDefinition& definition) {
-  if (std::ranges::count(line, ' ') != 1) fail_on_merge(definition);
-  const size_t space = line.find(' ');
-  definition.merges.emplace_back(line.substr(0, space), line.substr(space + 1));
-}
-
 // Takes the events from inside a list of merges, each "left right" or ["left", "right"].
 bool take_merge(Event event, Json& value, TokenizerDefinition& definition) {
   if (event == Event::array_start) return true;
@@ -113,10 +107,15 @@ void read_merges_txt(TokenizerDefinition& definition) {
     if (!line.empty() && !line.starts_with("#version")) add_merge(line, definition);
     start = end + 1;
   }
-  // Unlike JSON, a file of lines still parses when it is cut short.
-  const int64_t needed =
-      std::ssize(definition.vocabulary) - 256 - std::ssize(definition.added_tokens);
-  if (std::ssize(definition.merges) < needed) {
+  // Unlike JSON, a file of lines still parses when it is cut short. Qwen3.5 has tokens that no
+  // merge makes, but its last merge still makes its last token.
+  const int64_t ordinary = std::ssize(definition.vocabulary) - std::ssize(definition.added_tokens);
+  const int64_t needed = ordinary - 256;
+  const auto [left, right] =
+      definition.merges.empty() ? std::pair<std::string, std::string>() : definition.merges.back();
+  const auto last = definition.vocabulary.find(left + right);
+  const bool whole = last != definition.vocabulary.end() && last->second == ordinary - 1;
+  if (!whole && std::ssize(definition.merges) < needed) {
     fail_as_damaged(definition.merges_file,
                     fmt::format("has {} merges, and the vocabulary needs {}",
                                 definition.merges.size(), needed));
@@ -124,6 +123,12 @@ void read_merges_txt(TokenizerDefinition& definition) {
 }
 
 }  // namespace
+
+void add_merge(std::string_view line, TokenizerDefinition& definition) {
+  if (std::ranges::count(line, ' ') != 1) fail_on_merge(definition);
+  const size_t space = line.find(' ');
+  definition.merges.emplace_back(line.substr(0, space), line.substr(space + 1));
+}
 
 TokenizerDefinition read_tokenizer_definition(const fs::path& path) {
   // A path that cannot be examined is reported when it is opened.

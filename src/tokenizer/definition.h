@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -21,6 +22,9 @@ struct TokenizerDefinition {
   std::string vocabulary_file;
   std::string merges_file;
 };
+
+// From "left right".
+void add_merge(std::string_view line, TokenizerDefinition& definition);
 
 TokenizerDefinition read_tokenizer_definition(const std::filesystem::path& path);
 

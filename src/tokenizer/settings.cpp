@@ -8,11 +8,6 @@
 namespace linocut {
 namespace {
 
-// vocab.json and merges.txt hold no pattern: the class Qwen2Tokenizer implies this one.
-constexpr std::string_view kQwenPattern =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
-    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
 // Qwen3.5's tokenizer.json counts marks as letters, but under that class transformers does not.
 constexpr std::string_view kQwen35Pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
@@ -99,6 +94,29 @@ void require_added(const Setting& token, const TokenizerDefinition& definition) 
 }
 
 }  // namespace
+
+std::string to_tokenizer_json(const TokenizerDefinition& definition) {
+  Json added = Json::array();
+  for (const auto& [id, content] : definition.added_tokens) {
+    Json& token = added.emplace_back(Json{{"id", id}, {"content", content}, {"special", true}});
+    for (const char* flag : {"single_word", "lstrip", "rstrip", "normalized"}) token[flag] = false;
+  }
+  const Json split{{"type", "Split"},
+                   {"pattern", {{"Regex", definition.pattern}}},
+                   {"behavior", "Isolated"},
+                   {"invert", false}};
+  const Json bytes{{"type", "ByteLevel"},
+                   {"add_prefix_space", false},
+                   {"trim_offsets", false},
+                   {"use_regex", false}};
+  return to_text(
+      Json{{"added_tokens", added},
+           {"normalizer", definition.nfc ? Json{{"type", "NFC"}} : Json()},
+           {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", {split, bytes}}}},
+           {"decoder", bytes},
+           {"model",
+            {{"type", "BPE"}, {"vocab", definition.vocabulary}, {"merges", definition.merges}}}});
+}
 
 void apply_tokenizer_json(const Json& root, const fs::path& path, TokenizerDefinition& definition) {
   const Setting file{root, path};

@@ -5,6 +5,14 @@
 
 namespace linocut {
 
+// vocab.json and merges.txt hold no pattern: the class Qwen2Tokenizer implies this one.
+constexpr std::string_view kQwenPattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
+    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+// A tokenizer.json that stands for the definition.
+std::string to_tokenizer_json(const TokenizerDefinition& definition);
+
 // Each fills in the added tokens, and the split pattern and normalization where the file sets them,
 // and refuses any setting that linocut does not implement. The vocabulary must be read first.
 

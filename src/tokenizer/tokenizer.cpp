@@ -49,7 +49,9 @@ struct Tokenizer::State {
 };
 
 Tokenizer::Tokenizer(const std::filesystem::path& path)
-    : state_(std::make_unique<State>(read_tokenizer_definition(path))) {}
+    : Tokenizer(read_tokenizer_definition(path)) {}
+Tokenizer::Tokenizer(const TokenizerDefinition& definition)
+    : state_(std::make_unique<State>(definition)) {}
 Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer::~Tokenizer() = default;
 

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tokenizer/definition.h"
+
 namespace linocut {
 
 // Byte-level BPE, as Qwen's tokenizers do it.
@@ -14,6 +16,7 @@ class Tokenizer {
   // A tokenizer.json, or a folder with that or with vocab.json, merges.txt and
   // tokenizer_config.json.
   explicit Tokenizer(const std::filesystem::path& path);
+  explicit Tokenizer(const TokenizerDefinition& definition);
   Tokenizer(Tokenizer&&) noexcept;
   ~Tokenizer();
 

@@ -89,6 +89,7 @@ Family family() {
           .create = create<MossImage>,
           .full_size = full_size(),
           .infer = MossImage::infer,
+          .comfy_tokenizer = "qwen35_tokenizer",
           // Its reference guides below 1 too, which linocut refuses.
           .cfg_of = [](float scale) { return scale; }};
 }

@@ -12,6 +12,16 @@ namespace {
 // Qwen3.5 mixes in delta-rule layers, gates its attention, turns only part of each head, and
 // stores each gain less one.
 constexpr std::string_view kHybrid = "qwen3_5";
+constexpr std::string_view kWithVision = "qwen3_vl";
+
+// Qwen3 and Qwen3-VL have the same shapes, so only what surrounds the language model tells them
+// apart. ComfyUI, too, takes a file without a vision tower for Qwen3.
+std::string_view type_of(const Shapes& shapes) {
+  if (shapes.has("linear_attn.A_log")) return kHybrid;
+  const bool sees = shapes.has_module("visual") || shapes.has_module("language_model") ||
+                    shapes.architecture() == "qwen3vl";
+  return sees ? kWithVision : "qwen3";
+}
 
 WeightList::Naming llama_cpp_naming() {
   return {{"embed_tokens", "token_embd"},
@@ -38,14 +48,15 @@ std::vector<float> read_frequencies(const Config& config, int head_dim, bool hyb
   const Config rope = config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
   rope.require("rope_type", R"("default")");
   rope.require("type", R"("default")");
-  const auto setting = [&](const char* key, double usual) {
-    return rope.positive(key, config.positive(key, usual));
+  const auto setting = [&](const char* key, std::optional<double> usual = {}) {
+    return rope.has(key) ? rope.positive(key) : config.positive(key, usual);
   };
   const double turned = hybrid ? head_dim * setting("partial_rotary_factor", 0.25) : head_dim;
   if (turned < 2 || turned > head_dim || static_cast<int>(turned) % 2 != 0) {
     rope.refuse("partial_rotary_factor", "shares of a head that are an even number of channels");
   }
-  return rotary_frequencies(turned, setting("rope_theta", 1e4));
+  // No published model has the base that transformers gives a config without one.
+  return rotary_frequencies(turned, setting("rope_theta"));
 }
 
 std::vector<bool> read_delta_layers(const Config& config, bool hybrid) {
@@ -73,8 +84,10 @@ Config QwenEncoder::language_config(const Config& whole) {
 
 std::optional<Config> QwenEncoder::infer(const Shapes& shapes, const Config& usual) {
   const char* table = "embed_tokens.weight|token_embd.weight";
-  const bool hybrid = usual.text("model_type").starts_with(kHybrid);
-  if (!shapes.has(table) || shapes.has("linear_attn.A_log") != hybrid) return {};
+  const std::string type(type_of(shapes));
+  const std::string wanted = usual.text("model_type");
+  if (!shapes.has(table) || (wanted != type && wanted != type + "_text")) return {};
+  const bool hybrid = type == kHybrid;
   const Config language = language_config(usual);
   if (shapes.size(table, -1) == language.number("hidden_size", 0)) return usual;
   const char* head = "self_attn.q_norm.weight|attn_q_norm.weight";
@@ -129,8 +142,8 @@ QwenEncoder::QwenEncoder(const Config& whole, const Use& use, WeightList& list) 
   list.allow_prefixes({"model.language_model.", "language_model.", "model."});
   // llama.cpp changes Qwen3.5's values as well as their names.
   if (!hybrid) list.add_naming(llama_cpp_naming());
-  for (const char* unused : {"visual.", "mtp.", "lm_head.weight", "norm.weight"})
-    list.ignore(unused);
+  if (use.model_type != "qwen3") list.ignore("visual.");
+  for (const char* unused : {"mtp.", "lm_head.weight", "norm.weight"}) list.ignore(unused);
   list.host_table(embeddings_, "embed_tokens.weight", {vocabulary_, width_});
   blocks_.resize(delta.size() - (use.output == Output::kLastLayerButOne ? 1 : 0));
   if (blocks_.size() < delta.size()) list.ignore(fmt::format("layers.{}.", blocks_.size()));

@@ -10,7 +10,7 @@
 namespace linocut {
 namespace {
 
-constexpr const char* kFoldedClass = "AutoencoderKLFlux2";
+bool is_folded(const Config& config) { return config.text("_class_name") == "AutoencoderKLFlux2"; }
 
 const char* widths_key(const Config& config) {
   return config.has("decoder_block_out_channels") ? "decoder_block_out_channels"
@@ -54,8 +54,7 @@ WeightList::Naming original_naming(int stages) {
 std::optional<Config> KlDecoder::infer(const Shapes& shapes, const Config& usual) {
   const int64_t stages = shapes.count(
       "decoder.up_blocks.{0}.resnets.0.norm2.weight|decoder.up.{0}.block.0.norm2.weight");
-  const bool folded = usual.text("_class_name") == kFoldedClass;
-  if (stages == 0 || shapes.has("bn.running_mean") != folded) return {};
+  if (stages == 0 || shapes.has("bn.running_mean") != is_folded(usual)) return {};
   std::vector<int64_t> widths(stages);
   for (int i = 0; i < stages; ++i) {
     widths[i] = shapes.size(fmt::format(
@@ -79,7 +78,7 @@ KlDecoder::KlDecoder(const Config& config, WeightList& list) {
   config.require_each("up_block_types", R"("UpDecoderBlock2D")");
   const int groups = config.integer("norm_num_groups", 1, op::kMaxGroupNormChannels, 32);
   const std::vector<int> widths = read_widths(config, groups);
-  const int resnets = config.integer("layers_per_block", 1, 16, 1) + 1;
+  const int resnets = config.integer("layers_per_block", 1, 16, is_folded(config) ? 2 : 1) + 1;
 
   list.allow_prefixes({"first_stage_model.", "vae."});
   list.add_naming(original_naming(widths.size()));
@@ -108,11 +107,12 @@ KlDecoder::KlDecoder(const Config& config, WeightList& list) {
 }
 
 void KlDecoder::declare_statistics(const Config& config, WeightList& list) {
-  channels_ = config.integer("latent_channels", 1, 256, 4);
-  if (config.text("_class_name") != kFoldedClass) {
+  channels_ = config.integer("latent_channels", 1, 256, is_folded(config) ? 32 : 4);
+  if (!is_folded(config)) {
     config.require("_class_name", R"("AutoencoderKL")");
-    scale_ = 1 / config.positive("scaling_factor", 0.18215);
-    shift_ = config.number("shift_factor", 0);
+    // diffusers' own scale is that of another latent space, and its pipeline needs a shift.
+    scale_ = 1 / config.positive("scaling_factor");
+    shift_ = config.number("shift_factor");
     return;
   }
   config.require("patch_size", "[2, 2]");

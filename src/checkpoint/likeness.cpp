@@ -1,0 +1,80 @@
+#include "checkpoint/likeness.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "checkpoint/encoded.h"
+
+namespace linocut {
+namespace {
+
+// Relative distances that rounding explains: BF16 moves a value by at most 0.4%, E5M2 by about 5%
+// and Q2_K by about 30%. Unrelated weights are 140% apart.
+constexpr double kDenseRounding = 0.005;
+constexpr double kEightBitRounding = 0.15;
+constexpr double kCoarseRounding = 0.6;
+// FP16 loses its precision below this.
+constexpr double kLeastSize = 1e-4;
+
+bool is_wide(const StoredTensor& tensor) {
+  const std::string& type = tensor.type_name;
+  return type == "BF16" || type == "F16" || type == "F32" || type == "F64";
+}
+
+std::vector<float> first_row(const StoredTensor& tensor) {
+  std::vector<float> row(tensor.row_elements());
+  tensor.read_floats(0, row);
+  return row;
+}
+
+double distance(const std::vector<float>& a, const std::vector<float>& b) {
+  double difference = 0;
+  double size = kLeastSize * kLeastSize * a.size();
+  for (size_t i = 0; i < a.size(); ++i) {
+    difference += std::pow(a[i] - b[i], 2);
+    size += (std::pow(a[i], 2) + std::pow(b[i], 2)) / 2;
+  }
+  return std::sqrt(difference / size);
+}
+
+double bits_of(const TensorSet& set) {
+  double bytes = 0;
+  double elements = 0;
+  for (const auto& [name, tensor] : set.tensors) {
+    if (!tensor.type) continue;
+    bytes += packed_bytes(*tensor.type, tensor.elements());
+    elements += tensor.elements();
+  }
+  return std::round(16 * bytes / elements) / 2;
+}
+
+}  // namespace
+
+Likeness::Likeness(const TensorSet& stored, const BoundComponent& decoded)
+    : bits_(bits_of(stored)) {
+  for (const Binding& binding : decoded.all())
+    tensors_.emplace(binding.name, linocut::decoded(binding.values));
+}
+
+bool Likeness::is_same_model(const Likeness& other) const {
+  if (tensors_.size() != other.tensors_.size()) return false;
+  // A single quantized row may be far off, so those are judged together.
+  double total = 0;
+  int quantized = 0;
+  for (const auto& [name, ours] : tensors_) {
+    const auto theirs = other.tensors_.find(name);
+    if (theirs == other.tensors_.end() || theirs->second.shape != ours.shape) return false;
+    const double apart = distance(first_row(ours), first_row(theirs->second));
+    if (!is_wide(ours) || !is_wide(theirs->second)) {
+      total += apart;
+      ++quantized;
+    } else if (apart > kDenseRounding) {
+      return false;
+    }
+  }
+  return total <=
+         quantized * (std::min(bits_, other.bits_) >= 8 ? kEightBitRounding : kCoarseRounding);
+}
+
+}  // namespace linocut
