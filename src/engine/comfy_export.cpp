@@ -65,6 +65,7 @@ ModelInfo export_to_comfy(const ModelSource& source, const Quantization& quantiz
   const bool dense = !needs_dense(quantization, "transformer");
   OpenModel model(options.source, observer, dense ? Scope::kGiven : Scope::kWhole);
   model.bind([](const std::string& component) { return component == "transformer"; });
+  check_not_an_input(output, model.files().paths());
   const auto transformer =
       std::ranges::find(model.components(), "transformer", &BoundComponent::name);
   if (transformer == model.components().end())

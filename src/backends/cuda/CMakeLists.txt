@@ -19,9 +19,10 @@ set_target_properties(linocut_cuda PROPERTIES CUDA_ARCHITECTURES 90a-real)
 
 # The sources are compiled twice, without FP8 instructions and with them, and assembled for each
 # card. Hopper gets Ampere's, to test them. Later cards compile the second for themselves.
-set(LINOCUT_PORTABLE_TARGETS "compute_80,code=[sm_80,sm_90];compute_89,code=[sm_89,sm_100,sm_120,compute_89]"
-  CACHE STRING "What the portable kernels are compiled for, each as it follows nvcc's -gencode=arch=")
-list(TRANSFORM LINOCUT_PORTABLE_TARGETS PREPEND -gencode=arch= OUTPUT_VARIABLE cards)
+set(cards "-gencode=arch=compute_80,code=[sm_80,sm_90]" "-gencode=arch=compute_89,code=[sm_89,sm_100,sm_120,compute_89]")
+if(DEFINED ENV{LINOCUT_PORTABLE_TARGET})
+  set(cards "-gencode=arch=$ENV{LINOCUT_PORTABLE_TARGET}")
+endif()
 linocut_cuda_module(linocut_cuda_portable sm80/gemm_plan.cpp)
 set_target_properties(linocut_cuda_portable PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_definitions(linocut_cuda_portable PRIVATE LINOCUT_PORTABLE)
