@@ -176,13 +176,23 @@ NAMINGS = {
     "down-and-up": lambda factors: prefixed("diffusion_model.", renamed(with_alpha(factors, 0.25), *KOHYA[:2])),
     "kohya": lambda factors: prefixed("lora_unet_", renamed(with_alpha(factors, 0.5), *KOHYA)),
     "kohya-with-comfy-names": lambda factors: NAMINGS["kohya"](renamed(factors, *Z_IMAGE_NAMES)),
+    # Each of these holds the update twice. Where the two differ, the separate layers count.
+    "fused-too": lambda factors: NAMINGS["kohya"](
+        {name: 2 * factor for name, factor in fused(factors).items()} | factors
+    ),
+    "kohya-too": lambda factors: NAMINGS["peft"](factors) | NAMINGS["kohya-with-comfy-names"](factors),
+    "down-and-up-too": lambda factors: factors | renamed(factors, *KOHYA[:2]),
+    "dots": lambda factors: renamed(
+        with_alpha(factors, 0.5), (r"to_([qkv])\.lora", r"to.\1.lora"), ("lora_A", "lora.down"), ("lora_B", "lora.up")
+    ),
     "bf16": lambda factors: {name: factor.bfloat16() for name, factor in factors.items()},
 }
 
 
 @pytest.mark.parametrize("naming", NAMINGS)
 def test_every_naming_draws_the_same(base, adapter, naming, tmp_path):
-    save_file(NAMINGS[naming](adapter.factors), tmp_path / "b.safetensors")
+    tensors = NAMINGS[naming](adapter.factors)
+    save_file({name: tensor.clone() for name, tensor in tensors.items()}, tmp_path / "b.safetensors")
     expected = pixels(base.folder, tmp_path, "--lora", adapter.save(tmp_path / "a.safetensors"))
     assert pixels(base.folder, tmp_path, "--lora", tmp_path / "b.safetensors") == expected
 
@@ -347,11 +357,9 @@ def test_other_families_against_the_merged_weights(family_model, family, naming,
         ({f"{QUERY}.lora_B.weight": torch.ones(384, 5)}, QUERY),
         ({f"{QUERY}.lora_B.weight": torch.full((384, 4), torch.nan)}, QUERY),
         (random_factors("layers.0.attention.qkv", 768, 384), "layers.0.attention.qkv"),
-        ({f"{QUERY}.dora_scale": torch.ones(384, 1)}, f"{QUERY}.dora_scale"),
-        ({f"{QUERY}.lokr_w1": torch.ones(4, 4)}, f"{QUERY}.lokr_w1"),
-        ({f"{QUERY}.hada_w1_a": torch.ones(384, 4)}, f"{QUERY}.hada_w1_a"),
-        ({f"{QUERY}.diff": torch.ones(384, 384)}, f"{QUERY}.diff"),
-        ({f"{QUERY}.lora_B.bias": torch.ones(384)}, f"{QUERY}.lora_B.bias"),
+        ({f"{QUERY}.lokr_w1": torch.ones(4, 4)}, QUERY),
+        ({f"{QUERY}.hada_w1_a": torch.ones(384, 4)}, QUERY),
+        ({f"{QUERY}.lora_mid.weight": torch.ones(4, 4)}, f"{QUERY}.lora_mid"),
     ],
 )
 def test_what_cannot_be_applied_is_refused_by_its_key(base, changes, key, tmp_path):
@@ -359,10 +367,3 @@ def test_what_cannot_be_applied_is_refused_by_its_key(base, changes, key, tmp_pa
     save_file({f"transformer.{name}": tensor for name, tensor in tensors.items() if tensor is not None}, path)
     assert_refused(small_image(base.folder, "--lora", path, "-o", tmp_path / "a.png"), path.name, key)
     assert list(tmp_path.iterdir()) == [path]
-
-
-def test_pefts_dora_is_refused(base, tmp_path):
-    peft = pytest.importorskip("peft")
-    config = peft.LoraConfig(target_modules=[QUERY], use_dora=True)
-    peft.get_peft_model(copy.deepcopy(base.pipeline.transformer), config).save_pretrained(tmp_path)
-    assert_refused(small_image(base.folder, "--lora", tmp_path / "adapter_model.safetensors"), QUERY, "magnitude")

@@ -102,6 +102,10 @@ class Pipeline {
 
   // Fills in the defaults, or refuses the request. Any thread may call it at any time.
   Settings settle(const Request& request) const;
+  // The same adapter by its absolute path, unless it is on the hub. An unknown name is an error.
+  Lora find(const Lora& lora) const;
+  // Differs once a file that the model uses has changed.
+  std::string stamp() const;
   // Loads the weights now, with room for a request like this one, or for the model's usual one.
   void load();
   void load(const Request& request);

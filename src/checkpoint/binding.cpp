@@ -205,6 +205,21 @@ std::string BoundLayer::format_of(size_t name) const {
   return is_dense() ? "bf16" : name_of(recipe.scheme);
 }
 
+const std::vector<float>& BoundLayer::smoothing_of(size_t name) const {
+  const std::optional<Encoding>& encoding = bindings[name].values.encoding;
+  return encoding ? encoding->smoothing : recipe.smoothing;
+}
+
+StoredTensor BoundLayer::weights_of(size_t name) const {
+  StoredTensor values = bindings[name].values;
+  if (const auto& scales = bindings[name].scales; scales && !values.encoding) {
+    values.encoding = {.scales = std::make_shared<StoredTensor>(*scales),
+                       .smoothing = recipe.smoothing,
+                       .rotation = layer->input.rotation};
+  }
+  return decoded(values);
+}
+
 std::vector<Binding> BoundComponent::all() const {
   std::vector<Binding> bindings = fixed;
   for (const BoundLayer& layer : layers) {

@@ -43,6 +43,11 @@ struct BoundLayer {
 
   bool is_dense() const { return recipe.scheme == Scheme::kNone && foreign_formats.empty(); }
   std::string format_of(size_t name) const;
+  // The layer that runs one of the names, and what its input is multiplied by, if anything.
+  Layer& layer_of(size_t name) const { return segments ? (*segments)[name] : *layer; }
+  const std::vector<float>& smoothing_of(size_t name) const;
+  // What the name's stored values stand for, without smoothing or rotation.
+  StoredTensor weights_of(size_t name) const;
   std::string key() const { return component + "/" + names[0]; }
   int64_t parameters() const { return layer->weight.rows * layer->weight.cols; }
 };

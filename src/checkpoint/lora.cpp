@@ -3,213 +3,177 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
+#include <map>
+#include <set>
+#include <tuple>
+#include <utility>
 
-#include "checkpoint/encoded.h"
 #include "checkpoint/names.h"
-#include "checkpoint/weight_files.h"
 #include "core/fail.h"
-#include "core/json.h"
 
 namespace linocut {
 namespace {
 
-struct Pair {
-  std::optional<StoredTensor> down, up, alpha;
+using Names = std::vector<std::string>;
+
+struct Target {
+  const Weight* weight = nullptr;  // null for a layer that is never run
+  PartGroup group;
+  size_t naming = 0;
 };
 
-constexpr std::pair<std::string_view, std::optional<StoredTensor> Pair::*> kSuffixes[] = {
-    {".lora_A.weight", &Pair::down},
-    {".lora_B.weight", &Pair::up},
-    {".lora_A.default.weight", &Pair::down},
-    {".lora_B.default.weight", &Pair::up},
-    {".lora_down.weight", &Pair::down},
-    {".lora_up.weight", &Pair::up},
-    {".lora.down.weight", &Pair::down},
-    {".lora.up.weight", &Pair::up},
-    {".alpha", &Pair::alpha}};
-
-// kohya writes dots as underscores, so names are compared that way.
-std::string flattened(std::string name) {
-  std::ranges::replace(name, '.', '_');
-  return name;
-}
-
-class Targets {
- public:
-  Targets(const WeightList& list, std::vector<std::string> prefixes)
-      : list_(list), prefixes_(std::move(prefixes)) {
-    for (const Weight& weight : list.weights()) {
-      for (size_t naming = 0; weight.owner != nullptr && naming < list.aliases_of("").size();
-           ++naming) {
-        for (const PartGroup& group : group_parts(list, weight, naming)) {
-          by_name_.try_emplace(flattened(group.name), &weight, group);
-        }
-      }
-    }
-  }
-
-  // Adds a term for each part that the key names. A layer that is never run needs none.
-  bool match(const std::string& key, const Pair& pair, float factor,
-             std::vector<LoraTerm>& terms) const {
-    for (const std::string& prefix : prefixes_) {
-      if (!flattened(key).starts_with(flattened(prefix))) continue;
-      const std::string name = key.substr(prefix.size()) + ".weight";
-      if (const auto found = by_name_.find(flattened(name)); found != by_name_.end()) {
-        add_terms(key, pair, factor, *found->second.first, found->second.second, terms);
-        return true;
-      }
-      if (std::ranges::any_of(list_.ignored(), [&](const std::string& unused) {
-            return flattened(name).starts_with(flattened(unused));
-          }))
-        return true;
-    }
-    return false;
-  }
-
- private:
-  static void add_terms(const std::string& key, const Pair& pair, float factor,
-                        const Weight& weight, const PartGroup& group,
-                        std::vector<LoraTerm>& terms) {
-    const StoredTensor& down = pair.down.value();
-    const StoredTensor& up = pair.up.value();
-    const Shape shape = group.shape();
-    if (down.shape[1] != shape[1] || up.shape != Shape{shape[0], down.shape[0]}) {
-      fail(
-          "{}: {:?} has shapes {} and {}, and its layer has {}. Use a LoRA that was made for this "
-          "model.",
-          down.origin, key, up.shape, down.shape, shape);
-    }
-    int64_t first = 0;
-    for (const Weight::Part& part : group.parts) {
-      terms.push_back({&weight, static_cast<size_t>(&part - weight.parts.data()), down,
-                       slice_rows(up, first, part.shape[0]), factor});
-      first += part.shape[0];
-    }
-  }
-
-  const WeightList& list_;
-  std::vector<std::string> prefixes_;
-  std::map<std::string, std::pair<const Weight*, PartGroup>> by_name_;
-};
-
-std::map<std::string, Pair> read_pairs(const TensorSet& set) {
-  std::map<std::string, Pair> pairs;
-  for (const auto& [name, tensor] : set.tensors) {
-    const auto* known = std::ranges::find_if(
-        kSuffixes, [&key = name](const auto& suffix) { return key.ends_with(suffix.first); });
-    if (known == std::end(kSuffixes)) {
-      fail(
-          "{}: tensor {:?} is no part of a plain LoRA. DoRA, LoKr, LoHa and whole differences are "
-          "not supported: use a LoRA.",
-          set.origin, name);
-    }
-    std::optional<StoredTensor>& slot =
-        pairs[name.substr(0, name.size() - known->first.size())].*known->second;
-    if (slot) fail("{}: holds {:?} under two namings. Keep one.", set.origin, name);
-    // Some trainers save alpha as an integer.
-    slot = known->second == &Pair::alpha ? narrowed(tensor) : decoded(tensor);
-  }
-  for (const auto& [key, pair] : pairs) {
-    const auto is_matrix = [](const auto& half) {
-      return half && is_float(*half) && half->shape.size() == 2 && half->elements() > 0;
-    };
-    if (!is_matrix(pair.down) || !is_matrix(pair.up) || pair.down->shape[0] > kMaxLoraRank ||
-        (pair.alpha && (!is_float(*pair.alpha) || pair.alpha->elements() != 1))) {
-      fail(
-          "{}: {:?} needs both its matrices, in floats, with a rank of up to {}. Download the LoRA "
-          "again.",
-          set.origin, key, kMaxLoraRank);
-    }
-  }
-  if (pairs.empty()) fail("{}: holds no tensors. Name a LoRA.", set.origin);
-  return pairs;
-}
-
-// PEFT's settings: in the header, under each component's name, or else in a file beside it.
-class PeftSettings {
- public:
-  PeftSettings(const TensorSet& set, const fs::path& path) {
-    const fs::path beside = path.parent_path() / "adapter_config.json";
-    if (const auto header = set.metadata.find("lora_adapter_metadata");
-        header != set.metadata.end()) {
-      values_ = parse_json_object(header->second, set.origin);
-    } else if (path.stem() == "adapter_model" && fs::exists(beside)) {
-      values_ = read_json_object(beside);
-    }
-  }
-
-  float factor(const std::string& key, double rank) const {
-    const std::string component = key.substr(0, key.find('.') + 1);
-    const auto setting = [&](const std::string& name) {
-      return values_.value(component + name, values_.value(name, Json()));
-    };
-    Json alpha = setting("lora_alpha");
-    const Json patterns = setting("alpha_pattern");
-    for (const auto& [layer, value] : patterns.items()) {
-      if (("." + key).ends_with("." + layer)) alpha = value;
-    }
-    if (!alpha.is_number()) return 1;
-    return alpha.get<double>() / (setting("use_rslora") == true ? std::sqrt(rank) : rank);
-  }
-
- private:
-  Json values_ = Json::object();
-};
-
-std::vector<std::string> joined(const std::vector<std::string>& firsts,
-                                const std::vector<std::string>& seconds) {
-  std::vector<std::string> all;
+Names joined(const Names& firsts, const Names& seconds) {
+  Names all;
   for (const std::string& first : firsts) {
-    for (const std::string& second : seconds) all.push_back(first + second);
+    for (const std::string& second : seconds) all.push_back(flattened(first + second));
   }
   return all;
 }
 
-}  // namespace
-
-std::vector<LoraTerm> read_lora(const fs::path& path, const WeightList& transformer,
-                                const WeightList& text_encoder) {
-  const TensorSet set = read_weights(path);
-  const PeftSettings settings(set, path);
-  const Targets targets[] = {
-      {transformer, joined({"", "base_model.model."},
-                           {"", "transformer.", "diffusion_model.", "model.diffusion_model.",
-                            "lora_unet_", "lora_unet__", "lora_transformer_", "lycoris_"})},
-      {text_encoder, joined({"text_encoder.", "lora_te_", "lora_te1_"},
-                            {"", "model.", "language_model.", "model.language_model."})}};
-  std::vector<LoraTerm> terms;
-  for (const auto& [key, pair] : read_pairs(set)) {
-    const int64_t rank = pair.down.value().shape[0];
-    const float factor = pair.alpha ? pair.alpha->read_all()[0] / rank : settings.factor(key, rank);
-    if (targets[0].match(key, pair, factor, terms) || targets[1].match(key, pair, factor, terms))
-      continue;
-    fail("{}: {:?} matches no layer of this model. Use a LoRA that was made for it.", set.origin,
-         key);
-  }
-  return terms;
-}
-
-std::optional<AdapterSummary> describe_adapter(const TensorSet& set) {
-  AdapterSummary summary{"LoRA"};
-  for (const auto& [name, tensor] : set.tensors) {
-    for (const auto& [suffix, half] : kSuffixes) {
-      if (half != &Pair::down || !name.ends_with(suffix) || tensor.shape.empty()) continue;
-      summary.rank = std::max<int>(summary.rank, tensor.shape[0]);
-      ++summary.layers;
+class Targets {
+ public:
+  explicit Targets(const WeightList& list) {
+    for (size_t naming = 0; naming < list.aliases_of("").size(); ++naming) {
+      for (const Weight& weight : list.weights()) {
+        for (const PartGroup& group : group_parts(list, weight, naming))
+          by_name_.try_emplace(flattened(group.name), Target{&weight, group, naming});
+      }
+      for (const std::string& unused : list.ignored())
+        unused_.push_back(flattened(list.aliases_of(unused)[naming]));
     }
   }
-  return summary.layers > 0 ? std::optional(summary) : std::nullopt;
+
+  std::optional<Target> find(const std::string& key, bool is_bias, const Names& prefixes) const {
+    for (const std::string& prefix : prefixes) {
+      if (!key.starts_with(prefix)) continue;
+      if (auto target = find(key.substr(prefix.size()), is_bias)) return target;
+    }
+    return {};
+  }
+
+ private:
+  std::optional<Target> find(const std::string& layer, bool is_bias) const {
+    const std::string name = layer + (is_bias ? "_bias" : "_weight");
+    if (by_name_.contains(name)) return by_name_.at(name);
+    // A linear layer may gain a bias, and a tensor such as a padding token is named by itself.
+    const auto other = by_name_.find(is_bias ? layer + "_weight" : layer);
+    if (other != by_name_.end() && (!is_bias || other->second.weight->owner != nullptr))
+      return other->second;
+    const auto covers = [&](const std::string& unused) { return name.starts_with(unused); };
+    return std::ranges::any_of(unused_, covers) ? std::optional(Target{}) : std::nullopt;
+  }
+
+  std::map<std::string, Target> by_name_;
+  Names unused_;
+};
+
+// ComfyUI puts the encoder's own name in its keys: text_encoders.qwen3_4b.transformer.
+std::string comparable(const std::string& key) {
+  const std::string inner = ".transformer.";
+  const size_t at = key.starts_with("text_encoders.") ? key.find(inner) : std::string::npos;
+  return flattened(at == std::string::npos ? key : "text_encoder." + key.substr(at + inner.size()));
+}
+
+void check_shape(const Change& change, const Target& target) {
+  const Shape whole = as_matrix(target.group.shape());
+  const Shape wanted = change.is_bias ? Shape{whole[0], 1} : whole;
+  if (change.shape == wanted) return;
+  fail(
+      "{}: {:?} changes a shape of {}, and its layer has {}. Use an adapter that was made for this "
+      "model.",
+      change.origin, change.key, change.shape, wanted);
+}
+
+struct Match {
+  Update update;
+  size_t naming;
+};
+
+std::vector<Update> without_repeats(std::vector<Match> matches) {
+  std::ranges::stable_sort(matches, {}, [](const Match& match) {
+    return std::pair(match.update.parts.size(), match.naming);
+  });
+  std::set<std::tuple<const Weight::Part*, bool, std::string>> changed;
+  std::vector<Update> updates;
+  for (Match& match : matches) {
+    Update& update = match.update;
+    const auto claim = [&](const Weight::Part& part) {
+      return std::tuple(&part, update.change.is_bias, update.change.kind());
+    };
+    if (std::ranges::any_of(update.parts,
+                            [&](const auto& part) { return changed.contains(claim(part)); }))
+      continue;
+    for (const Weight::Part& part : update.parts) changed.insert(claim(part));
+    updates.push_back(std::move(update));
+  }
+  return updates;
+}
+
+}  // namespace
+
+std::vector<Update> match_adapter(const TensorSet& set, const WeightList& transformer,
+                                  const WeightList& text_encoder) {
+  const Names unnamed{"", "base_model.model.", "lycoris_"};
+  const Names within_encoder{"", "model.", "language_model.", "model.language_model."};
+  const Names of_transformer =
+      joined(unnamed, {"", "transformer.", "diffusion_model.", "model.diffusion_model.", "unet.",
+                       "lora_unet_", "lora_unet__", "lora_transformer_"});
+  const Names of_encoder =
+      joined(joined(unnamed, {"text_encoder.", "text_encoders.", "lora_te_", "lora_te1_"}),
+             within_encoder);
+  const Names of_encoder_alone = joined(unnamed, within_encoder);
+  const Targets in_transformer(transformer);
+  const Targets in_encoder(text_encoder);
+
+  std::vector<Change> changes = read_changes(set);
+  const auto find = [](const Targets& targets, const Change& change, const Names& prefixes) {
+    return targets.find(comparable(change.key), change.is_bias, prefixes);
+  };
+  // Keys that name no component are all for the same one.
+  const bool encoder_alone = std::ranges::any_of(changes, [&](const Change& change) {
+    return find(in_encoder, change, of_encoder_alone).value_or(Target{}).weight != nullptr;
+  });
+  std::vector<Match> matches;
+  for (Change& change : changes) {
+    std::optional<Target> target = find(in_transformer, change, of_transformer);
+    const bool is_encoders = !target;
+    if (!target) target = find(in_encoder, change, of_encoder);
+    if (!target && encoder_alone) target = find(in_encoder, change, of_encoder_alone);
+    if (!target) {
+      fail("{}: {:?} matches no layer of this model. Use an adapter that was made for it.",
+           set.origin, change.key);
+    }
+    if (target->weight == nullptr) continue;
+    check_shape(change, *target);
+    matches.push_back(
+        {{std::move(change), target->weight, target->group.parts, is_encoders}, target->naming});
+  }
+  return without_repeats(std::move(matches));
+}
+
+std::optional<AdapterSummary> describe_adapter(const TensorSet& set) try {
+  AdapterSummary summary;
+  std::set<std::string> kinds;
+  std::set<std::string> layers;
+  for (const Change& change : read_changes(set)) {
+    const bool decomposed = change.has(Role::kMagnitude);
+    if (decomposed) kinds.insert("DoRA");
+    if (!decomposed || change.kind() != "LoRA") kinds.insert(change.kind());
+    layers.insert(flattened(change.key));
+    summary.rank = std::max(summary.rank, change.rank);
+  }
+  summary.kind = fmt::format("{}", fmt::join(kinds, "+"));
+  summary.layers = layers.size();
+  return summary;
+} catch (const Error&) {
+  return {};
 }
 
 bool adapter_fits(const TensorSet& set, const WeightList& transformer,
-                  const WeightList& text_encoder) {
-  try {
-    read_lora(set.origin, transformer, text_encoder);
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
+                  const WeightList& text_encoder) try {
+  return !match_adapter(set, transformer, text_encoder).empty();
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace linocut

@@ -1,24 +1,32 @@
 #pragma once
 
-#include "checkpoint/weight_list.h"
-#include "core/file.h"
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
 
+#include "checkpoint/adapter_file.h"
+#include "checkpoint/weight_list.h"
+
+// Matches an adapter's changes to a model's weights.
 namespace linocut {
 
-// One layer's share of a LoRA: its weight gains factor * up * down.
-struct LoraTerm {
-  const Weight* weight;
-  size_t part;        // of the weight
-  StoredTensor down;  // [rank, inputs]
-  StoredTensor up;    // [the part's outputs, rank]
-  float factor;
+struct Update {
+  Change change;
+  // For a bias that the model lacks, this is the layer's matrix.
+  const Weight* weight = nullptr;
+  std::span<const Weight::Part> parts;  // of the weight, which share the change's rows
+  bool in_encoder = false;
+  float strength = 1;
+
+  // Such a one runs beside its layer. Any other is merged into the weights.
+  bool is_low_rank() const { return change.is_plain_lora() && weight->owner != nullptr; }
 };
 
-constexpr int kMaxLoraRank = 1024;
-
-// Matches every tensor of the file to a linear layer, or fails by its key.
-std::vector<LoraTerm> read_lora(const fs::path& path, const WeightList& transformer,
-                                const WeightList& text_encoder);
+// Fails by the key of any change that fits no weight. One that the file holds under several names
+// is given once: with separate Q, K and V rather than fused, and in diffusers' names.
+std::vector<Update> match_adapter(const TensorSet& set, const WeightList& transformer,
+                                  const WeightList& text_encoder);
 
 struct AdapterSummary {
   std::string kind;  // "LoRA", "DoRA", "LoKr", "LoHa" or "difference", or several joined by "+"
@@ -26,7 +34,7 @@ struct AdapterSummary {
   int layers = 0;
 };
 
-// Empty unless the tensors are an adapter's. Neither this nor the next reads any values.
+// Empty unless the tensors are a whole adapter's. Neither this nor the next reads any matrix.
 std::optional<AdapterSummary> describe_adapter(const TensorSet& set);
 // Whether each of its layers is one of this model's, in name and shape.
 bool adapter_fits(const TensorSet& set, const WeightList& transformer,

@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "checkpoint/checksums.h"
 #include "core/fail.h"
@@ -15,6 +16,9 @@ namespace {
 constexpr int kMostStrips = 16;
 // Pinned memory cannot be paged out, so the rest of the machine keeps this much.
 constexpr int64_t kUnpinnedBytes = 2'000'000'000;
+// Streamed weights leave one part in so many of their room, so that a longer prompt or a LoRA does
+// not mean loading again.
+constexpr int kSpareShare = 16;
 
 }  // namespace
 
@@ -24,11 +28,24 @@ Engine::Engine(const PipelineOptions& options, Observer& observer, std::optional
       model_(options.source, observer),
       quantization_(options.quantization),
       attention_(options.attention),
-      recipe_(std::move(recipe)) {}
+      recipe_(std::move(recipe)) {
+  files_.add(model_.opened_files());
+}
 
 Usage Engine::usage() {
   usage_.peak_bytes = backend().peak_bytes();
   return usage_;
+}
+
+void Engine::watching_files(const std::function<void()>& task) {
+  files_.require_unchanged();
+  try {
+    task();
+  } catch (const Error&) {
+    files_.require_unchanged();  // which would be the cause
+    throw;
+  }
+  files_.require_unchanged();
 }
 
 void Engine::prepare() {
@@ -37,13 +54,36 @@ void Engine::prepare() {
   model_.bind([&](const std::string& component) {
     return recipe_ ? !recipe_->empty() : needs_dense(quantization_, component);
   });
-  hashing_ =
-      std::async(std::launch::async, check_sha256, model_.pinned_hashes(), std::cref(observer_));
+  files_.add(model_.opened_files());
+  start_hashing();
   usage_.idle_bytes = backend().peak_bytes();
-  if (!recipe_) recipe_ = choose_recipe(model_, quantization_, device_, observer_);
-  model_.apply(*recipe_);
+  const Stopwatch watch;
+  model_.apply(recipe_ ? *recipe_ : choose_recipe(model_, quantization_, device_, observer_));
+  usage_.load_s = watch.seconds();
   model_.choose_attention(attention_, {model_.side(), model_.side()});
   workspace_.emplace(backend(), observer_);
+}
+
+void Engine::start_hashing() {
+  if (hashed_ || hashing_.valid()) return;
+  hashing_ =
+      std::async(std::launch::async, check_sha256, model_.pinned_hashes(), std::cref(observer_));
+}
+
+void Engine::finish_hashing() {
+  while (!hashed_) {
+    start_hashing();
+    try {
+      hashing_.get();
+      hashed_ = true;
+    } catch (const Cancelled&) {
+      observer_.throw_if_cancelled();  // or else it was an earlier call that was cancelled
+    }
+  }
+}
+
+const std::vector<BoundComponent>& Engine::components() const {
+  return merge_ ? merge_->components() : model_.components();
 }
 
 void Engine::load(Placement placement) {
@@ -52,60 +92,80 @@ void Engine::load(Placement placement) {
   auto weights = std::make_unique<Weights>(std::move(placement), backend());
   std::vector<Binding> transformer;
   std::vector<Binding> rest;
-  for (const BoundComponent& component : model_.components()) {
+  for (const BoundComponent& component : components()) {
     auto& part = component.name == "transformer" ? transformer : rest;
     for (Binding& binding : component.all()) part.push_back(std::move(binding));
   }
   weights->load(std::move(transformer), "load transformer", observer_);
   usage_.transformer_peak_bytes = backend().peak_bytes();
   weights->load(std::move(rest), "load the rest", observer_);
-  hashing_.get();
+  finish_hashing();
+  if (merge_) adapters_.require_unchanged();
   weights_ = std::move(weights);
   usage_.streamed_bytes = weights_->placement().streamed_bytes;
   usage_.load_peak_bytes = backend().peak_bytes();
-  usage_.load_s = watch.seconds();
+  usage_.load_s += watch.seconds();
 }
 
 void Engine::use_loras(const std::vector<Lora>& loras) {
   prepare();
-  if (adapters_ ? adapters_->are(loras) : loras.empty()) return;
-  const auto forget_prompts = [&] {
-    if (adapters_ && adapters_->reach_the_encoder()) prompts_ = {};
-  };
-  forget_prompts();
-  adapters_.reset();
-  if (!loras.empty()) adapters_.emplace(model_, loras, observer_);
-  forget_prompts();
+  if (adapters_.are(loras)) return;
+  const Stopwatch watch;
+  Adapters next(model_, loras, observer_);
+  if (adapters_.reach_the_encoder() || next.reach_the_encoder()) prompts_ = {};
+  low_rank_.reset();
+  if (next.merge_stamp() != std::exchange(adapters_, {}).merge_stamp()) {
+    weights_.reset();
+    merge_.reset();
+    if (!next.merged().empty()) merge_.emplace(model_, next.merged(), observer_);
+  }
+  adapters_ = std::move(next);
+  if (!adapters_.low_rank().empty()) low_rank_.emplace(model_, adapters_.low_rank());
+  usage_.load_s += watch.seconds();
 }
 
 // For the weights, the LoRAs and the work, as if none of them were there yet.
 int64_t Engine::room() {
   return room_on(backend(), device_.memory_limit(),
                  workspace_->bytes() + (weights_ ? weights_->placement().device_bytes : 0) +
-                     (adapters_ && adapters_->is_loaded() ? adapters_->bytes() : 0));
+                     (low_rank_ && low_rank_->is_loaded() ? low_rank_->bytes() : 0));
 }
 
 Placement Engine::placement_for(int64_t room) {
   if (!backend().info().is_host) {
-    Placement pinned = place(model_.components(), room, Home::kPinned);
+    Placement pinned = place(components(), room, Home::kPinned);
     const bool holds_some = weights_ && weights_->placement().home == Home::kPinned;
     const int64_t held = holds_some ? weights_->placement().total_streamed_bytes() : 0;
     if (pinned.streamed.empty() ||
         pinned.total_streamed_bytes() + kUnpinnedBytes <= free_host_bytes() + held)
       return pinned;
   }
-  return place(model_.components(), room, Home::kFile);
+  return place(components(), room, Home::kFile);
+}
+
+void Engine::reconsider_streaming(int64_t working) {
+  if (!weights_) return;
+  const Placement& present = weights_->placement();
+  bool streams_too_much = false;
+  if (!present.streamed.empty()) {
+    const int64_t left = room() - working - low_rank_bytes();
+    const Placement other = place(components(), left, present.home);
+    streams_too_much = other.device_bytes <= left &&
+                       (other.streamed.empty() || other.device_bytes - present.device_bytes >
+                                                      2 * left / kSpareShare + present.slot_bytes);
+  }
+  if (patience_.runs_out(streams_too_much)) weights_.reset();
 }
 
 bool Engine::has_room(int64_t working) const {
-  return weights_ && working <= workspace_->bytes() && (!adapters_ || adapters_->is_loaded());
+  return weights_ && working <= workspace_->bytes() && (!low_rank_ || low_rank_->is_loaded());
 }
 
 void Engine::make_room(int64_t working, std::string_view what) {
   if (has_room(working)) return;
   workspace_->release();
   const int64_t all = room();
-  const int64_t left = all - working - (adapters_ ? adapters_->bytes() : 0);
+  const int64_t left = all - working - low_rank_bytes();
   if (!weights_ || weights_->placement().device_bytes > left) {
     Placement placement = placement_for(left);
     if (placement.device_bytes > left) {
@@ -113,21 +173,24 @@ void Engine::make_room(int64_t working, std::string_view what) {
                   "choose a smaller size");
     }
     if (!placement.streamed.empty()) {
-      // A little to spare, so that a longer prompt or a LoRA does not mean loading again.
-      Placement roomier = place(model_.components(), left - left / 16, placement.home);
+      Placement roomier = place(components(), left - left / kSpareShare, placement.home);
       if (roomier.device_bytes <= left) placement = std::move(roomier);
       observer_.notice(fmt::format("to fit in memory, {}.", describe(placement)));
     }
     load(std::move(placement));
   }
-  if (adapters_ && !adapters_->is_loaded()) adapters_->load(backend(), observer_);
+  if (!low_rank_ || low_rank_->is_loaded()) return;
+  low_rank_->load(backend(), observer_);
+  adapters_.require_unchanged();
 }
 
 void Engine::compute(const Work& work, std::string_view what) {
-  prepare();
-  const int64_t working = working_bytes(work);
-  make_room(working, what);
-  workspace_->run(work, working, weights_.get());
+  watching_files([&] {
+    prepare();
+    const int64_t working = working_bytes(work);
+    make_room(working, what);
+    workspace_->run(work, working, weights_.get());
+  });
 }
 
 int64_t Engine::fit(Job& job) {
@@ -141,11 +204,12 @@ int64_t Engine::fit(Job& job) {
         [&](Context& context) { render(context, model_.model(), trial, prompts_); });
   };
   int64_t working = rehearse(1);
+  reconsider_streaming(working);
   if (has_room(working)) return working;
 
   // Strips change pixels, so they wait until all that can be streamed is.
-  const int64_t left = room() - (adapters_ ? adapters_->bytes() : 0);
-  const int64_t most = left - std::min(model_.weight_bytes(), placement_for(0).device_bytes);
+  const int64_t left = room() - low_rank_bytes();
+  const int64_t most = left - std::min(resident_bytes(components()), placement_for(0).device_bytes);
   for (int strips = 2; working > most && strips <= kMostStrips; strips *= 2) {
     const int64_t less = rehearse(strips);
     if (less >= working) continue;
@@ -157,6 +221,10 @@ int64_t Engine::fit(Job& job) {
     observer_.notice(fmt::format(
         "to fit in memory, the picture is decoded in {} strips, which is slower.", job.strips));
   return working;
+}
+
+void Engine::load_for(Job job) {
+  watching_files([&] { fit(job); });
 }
 
 void Engine::load_for_any() {
@@ -175,13 +243,17 @@ void Engine::load_for_any() {
 }
 
 Rendering Engine::run(Job job, std::vector<Op>* log) {
-  const int64_t working = fit(job);
   Rendering result;
   const Work work = [&](Context& context) {
     if (log != nullptr) context.record_into(*log);
     result = render(context, model_.model(), job, prompts_);
   };
-  workspace_->run(work, working, weights_.get());
+  watching_files([&] {
+    const int64_t working = fit(job);
+    workspace_->run(work, working, weights_.get());
+    // Streamed layers and embeddings are merged as they are used.
+    if (merge_) adapters_.require_unchanged();
+  });
   return result;
 }
 

@@ -8,6 +8,8 @@
 #include "checkpoint/loader.h"
 #include "checkpoint/synthetic.h"
 #include "core/fail.h"
+#include "engine/placement.h"
+#include "engine/vocabulary.h"
 
 namespace linocut {
 namespace {
@@ -44,8 +46,9 @@ ComponentInfo describe(const BoundComponent& component, DType dense_type) {
 
 OpenModel::OpenModel(const ModelSource& source, Observer& observer, Scope scope)
     : variant_given_(!source.variant.empty()) {
-  identity_ = source.synthetic ? identify_synthetic(source.model)
-                               : identify(source, files_.emplace(source, observer), scope);
+  identity_ = source.synthetic
+                  ? identify_synthetic(source.model)
+                  : identify(source, files_.emplace(with_hub_ids(source), observer), scope);
   model_ =
       family().create({[&](const std::string& name) { return configs().at(name); },
                        source.vae_in_f32 ? DType::kF32 : DType::kBf16, !lone_component().empty()});
@@ -58,14 +61,8 @@ const WeightList& OpenModel::weights_of(const std::string& component) const {
 }
 
 const Tokenizer& OpenModel::tokenizer() {
-  if (tokenizer_) return *tokenizer_;
-  const fs::path path = files().tokenizer_path();
-  Tokenizer tokenizer(path);
-  if (tokenizer.vocabulary_size() > model_->limits().vocabulary) {
-    fail("{}: has {} tokens, and the text encoder knows {}. Use the encoder's own tokenizer.",
-         path.string(), tokenizer.vocabulary_size(), model_->limits().vocabulary);
-  }
-  return tokenizer_.emplace(std::move(tokenizer));
+  if (!tokenizer_) tokenizer_.emplace(open_tokenizer(files(), model_->limits().vocabulary));
+  return *tokenizer_;
 }
 
 void OpenModel::bind(const std::function<bool(const std::string&)>& decodes) {
@@ -83,6 +80,10 @@ void OpenModel::bind(const std::function<bool(const std::string&)>& decodes) {
 
 void OpenModel::bind(Foreign foreign) {
   bind([&](const std::string&) { return foreign == Foreign::kDecode; });
+}
+
+std::set<fs::path> OpenModel::opened_files() const {
+  return files_ ? files_->opened() : std::set<fs::path>();
 }
 
 std::multimap<fs::path, std::string> OpenModel::pinned_hashes() const {
@@ -121,11 +122,7 @@ std::vector<const BoundLayer*> OpenModel::layers() const {
   return all;
 }
 
-int64_t OpenModel::weight_bytes() const {
-  int64_t bytes = 0;
-  for (const BoundComponent& component : components_) bytes += resident_bytes(component.all());
-  return bytes;
-}
+int64_t OpenModel::weight_bytes() const { return resident_bytes(components_); }
 
 ModelInfo OpenModel::info() const {
   ModelInfo info{.family = family().name, .side = side()};

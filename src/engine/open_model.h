@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "checkpoint/binding.h"
 #include "engine/identity.h"
 #include "linocut/pipeline.h"
@@ -34,6 +36,8 @@ class OpenModel {
   // program's layers are dense.
   void bind(const std::function<bool(const std::string& component)>& decodes);
   void bind(Foreign foreign = Foreign::kKeepPacked);
+  // The weight files so far.
+  std::set<fs::path> opened_files() const;
   // Once bound.
   std::multimap<fs::path, std::string> pinned_hashes() const;
   // Dense layers that the recipe names will be quantized as they are read.

@@ -48,6 +48,16 @@ Settings Pipeline::settle(const Request& request) const {
   return linocut::settle(engine_->open_model(), request);
 }
 
+Lora Pipeline::find(const Lora& lora) const {
+  const Location found = locate_adapter(engine_->open_model(), lora.file, engine_->observer());
+  return found.repository().empty() ? Lora{fs::absolute(found.path()), lora.weight} : lora;
+}
+
+std::string Pipeline::stamp() const {
+  const OpenModel& model = engine_->open_model();
+  return model.is_synthetic() ? "" : model.files().stamp();
+}
+
 void Pipeline::load() { engine_->load_for_any(); }
 
 void Pipeline::load(const Request& request) { engine_->load_for(engine_->make_job(request)); }
@@ -55,6 +65,7 @@ void Pipeline::load(const Request& request) { engine_->load_for(engine_->make_jo
 Result Pipeline::generate(const Request& request) {
   const Job job = engine_->make_job(request);
   Result result = engine_->run(job);
+  result.cut_tokens = job.cut_tokens;
   result.image.parameters = parameters_text(request, job.settings, info(), result.strips);
   return result;
 }

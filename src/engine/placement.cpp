@@ -14,6 +14,11 @@ namespace {
 // For what no arena holds: kernels' code, per-thread panels and the image on the host.
 constexpr int64_t kSpareBytes = 128 << 20;
 
+// Of a card's free memory, for a desktop or a browser that comes to need more.
+constexpr int64_t kDisplayBytes = 640 << 20;
+
+int64_t display_bytes(const Backend& backend) { return backend.info().is_host ? 0 : kDisplayBytes; }
+
 int64_t overhead_of(const Backend& backend) { return backend.info().runtime_bytes + kSpareBytes; }
 
 // The matrices of a component's large layers, in their order.
@@ -61,16 +66,30 @@ int64_t Placement::total_streamed_bytes() const {
   return total;
 }
 
+int64_t resident_bytes(std::span<const BoundComponent> components) {
+  int64_t bytes = 0;
+  for (const BoundComponent& component : components) bytes += resident_bytes(component.all());
+  return bytes;
+}
+
 Placement place(std::span<const BoundComponent> components, int64_t room, Home home) {
-  Placement placement{.home = home};
-  for (const BoundComponent& component : components)
-    placement.device_bytes += resident_bytes(component.all());
+  Placement placement{.home = home, .device_bytes = resident_bytes(components)};
   for (const char* name : {"text_encoder", "transformer"}) {
     const auto component = std::ranges::find(components, name, &BoundComponent::name);
     if (component != components.end() && placement.device_bytes > room)
       stream_from(*component, room, placement);
   }
   return placement;
+}
+
+bool Patience::runs_out(bool streams_too_much) {
+  in_a_row_ = streams_too_much ? in_a_row_ + 1 : 0;
+  since_loading_ = std::min(since_loading_ + 1, kMost + 1);
+  if (since_loading_ > kMost) wanted_ = 1;
+  if (in_a_row_ < wanted_) return false;
+  wanted_ = std::min(2 * wanted_, kMost);
+  in_a_row_ = since_loading_ = 0;
+  return true;
 }
 
 std::string describe(const Placement& placement) {
@@ -85,14 +104,14 @@ std::string describe(const Placement& placement) {
 }
 
 int64_t room_on(const Backend& backend, std::optional<int64_t> limit, int64_t held) {
-  return std::min(backend.free_bytes() + held - kSpareBytes,
+  return std::min(backend.free_bytes() + held - kSpareBytes - display_bytes(backend),
                   limit.value_or(INT64_MAX) - overhead_of(backend));
 }
 
 void fail_to_fit(const Backend& backend, std::optional<int64_t> limit, int64_t room, int64_t needed,
                  std::string_view what, std::string_view remedy) {
-  const int64_t overhead = overhead_of(backend);
-  const bool limited = room + overhead == limit;
+  const bool limited = room + overhead_of(backend) == limit;
+  const int64_t overhead = overhead_of(backend) + (limited ? 0 : display_bytes(backend));
   throw TooLarge(fmt::format(
       "too little memory on {}: {} needs at least {:.3f} GB, and {:.3f} GB are {}, or {}.",
       backend.info().id, what, ceil_div(needed + overhead, 1'000'000) / 1e3,

@@ -24,9 +24,26 @@ struct Placement {
   int64_t total_streamed_bytes() const;
 };
 
+int64_t resident_bytes(std::span<const BoundComponent> components);
+
 // Streams as little as it takes to fit in `room`, and from the text encoder first, since that runs
 // once an image. Where nothing fits, it is the smallest placement there is.
 Placement place(std::span<const BoundComponent> components, int64_t room, Home home);
+
+// Says when to load again, after a large request has left more streamed than the next ones need.
+// That is at once the first time, and later each time that it turns out not to have lasted.
+class Patience {
+ public:
+  // Called for each request.
+  bool runs_out(bool streams_too_much);
+
+ private:
+  static constexpr int kMost = 32;
+
+  int wanted_ = 1;  // of such requests in a row
+  int in_a_row_ = 0;
+  int since_loading_ = 0;
+};
 
 // What is streamed and from where, as part of a sentence.
 std::string describe(const Placement& placement);

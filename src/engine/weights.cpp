@@ -4,6 +4,7 @@
 
 #include "checkpoint/loader.h"
 #include "checkpoint/streaming.h"
+#include "core/host_memory.h"
 
 namespace linocut {
 
@@ -34,7 +35,14 @@ void Weights::load(std::vector<Binding> bindings, std::string_view stage, Observ
 }
 
 void Weights::pin(std::span<const Binding> bindings, std::string_view stage, Observer& observer) {
-  blocks_.push_back(backend_.allocate_pinned(resident_bytes(bindings)));
+  try {
+    blocks_.push_back(backend_.allocate_pinned(resident_bytes(bindings)));
+  } catch (const Unrecoverable&) {
+    throw;
+  } catch (const Error&) {
+    // WSL2 pins about 1 GB in all. Copies from other memory are slower, and give the same.
+    blocks_.push_back(map_memory(resident_bytes(bindings)));
+  }
   place_weights(bindings, blocks_.back().get());
   fill_weights(
       bindings, [](const Tensor& to, const HostAccess& fill) { fill(to); }, stage, observer);

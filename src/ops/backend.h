@@ -34,7 +34,7 @@ class Backend {
   // Must be released before the back end.
   virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
 
-  // Host memory for copy_ahead() to read.
+  // Host memory that copy_ahead() reads fastest. A system may refuse it.
   virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) = 0;
   // Copies beside the work, in time for all that is given later. The destinations are kSlots places
   // in turn, each used until the next call, so a copy waits only for the work on its own place.

@@ -7,7 +7,7 @@
 
 namespace linocut::cuda {
 
-// Ten times as fast as make_pinned(), which touches its pages on one thread.
+// Ten times as fast as cudaMallocHost(), which touches its pages on one thread.
 std::shared_ptr<std::byte> pin_large_block(int64_t bytes);
 
 // Backend::copy_ahead, on a stream of its own. The host runs far ahead of the card, so each copy is

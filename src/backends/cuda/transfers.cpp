@@ -2,11 +2,22 @@
 
 #include <algorithm>
 
+#include "core/host_memory.h"
+
 namespace linocut::cuda {
 namespace {
 
 constexpr int64_t kLeastBytes = 4 << 20;
 constexpr size_t kMostInFlight = 8;
+
+// Streamed weights may have taken all that the system will pin. Other memory is only slower.
+std::shared_ptr<std::byte> staging_memory(int64_t bytes) {
+  void* memory = nullptr;
+  if (cudaMallocHost(&memory, bytes) == cudaSuccess)
+    return {static_cast<std::byte*>(memory), cudaFreeHost};
+  cudaGetLastError();  // so that the next call does not report it
+  return map_memory(bytes);
+}
 
 }  // namespace
 
@@ -24,7 +35,7 @@ Transfers::Staging Transfers::take(int64_t bytes) {
   check(cudaEventSynchronize(staging.idle.get()), "finish a copy");
   if (staging.bytes < bytes) {
     staging.bytes = std::max(bytes, kLeastBytes);
-    staging.memory = make_pinned(staging.bytes);
+    staging.memory = staging_memory(staging.bytes);
   }
   return staging;
 }

@@ -18,7 +18,7 @@ class Transfers {
 
  private:
   struct Staging {
-    PinnedMemory memory;
+    std::shared_ptr<std::byte> memory;
     int64_t bytes = 0;
     Event idle;
   };
