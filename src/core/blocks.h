@@ -47,12 +47,22 @@ LINOCUT_SHARED uint64_t fields(uint64_t bytes, int first, int bits) {
   return bytes >> first & 0x0101010101010101 * ((1 << bits) - 1);
 }
 
-// to[i] = scale * (byte i - zero) - less. A byte in a float's lowest bits needs no conversion.
+// to[i] = scale * (byte i - zero) - less.
 LINOCUT_SHARED void affine(uint64_t bytes, int zero, float scale, float less, float* to) {
-  for (int i = 0; i < 8; ++i) {
-    const float code = float_of(0x4B000000 | (bytes >> 8 * i & 255)) - (0x1p23F + zero);
-    to[i] = scale * code - less;
-  }
+#ifdef __CUDACC__
+  // A byte in a float's lowest bits needs no conversion.
+  for (int i = 0; i < 8; ++i)
+    to[i] = scale * (float_of(0x4B000000 | (bytes >> 8 * i & 255)) - (0x1p23F + zero)) - less;
+#else
+  using Words = int32_t __attribute__((vector_size(32)));
+  using Floats = float __attribute__((vector_size(32)));
+  const auto low = static_cast<int32_t>(bytes);
+  const auto high = static_cast<int32_t>(bytes >> 32);
+  const Words words{low, low, low, low, high, high, high, high};
+  const Words codes = words >> Words{0, 8, 16, 24, 0, 8, 16, 24} & 255;
+  const Floats values = scale * __builtin_convertvector(codes - zero, Floats) - less;
+  memcpy(to, &values, sizeof values);
+#endif
 }
 
 // Bit i of a byte, as byte i.
@@ -76,10 +86,9 @@ LINOCUT_SHARED uint64_t iq4_levels(uint64_t codes) {
     levels |= uint64_t{__byte_perm(below, above, 0x3210 | (nibbles & 0x8888) >> 1)} << at;
   }
 #else
-  for (int at = 0; at < 64; at += 8) {
-    const int code = codes >> at & 15;
-    levels |= ((code < 8 ? kBelowZero : kAboveZero) >> code % 8 * 8 & 255) << at;
-  }
+  static constexpr uint64_t kLevels[] = {kBelowZero, kAboveZero};
+  for (int at = 0; at < 64; at += 8)
+    levels |= uint64_t{reinterpret_cast<const uint8_t*>(kLevels)[codes >> at & 15]} << at;
 #endif
   return levels;
 }

@@ -90,7 +90,8 @@ LINOCUT_VECTORIZED void rotate(float* values, int64_t count, int group) {
   for (int64_t i = 0; i < count; ++i) values[i] *= factor;
 }
 
-LINOCUT_VECTORIZED void widen(DType type, const void* from, int64_t count, float* __restrict to) {
+[[gnu::flatten]] LINOCUT_VECTORIZED void widen(DType type, const void* from, int64_t count,
+                                               float* __restrict to) {
   const auto* bytes = static_cast<const uint8_t*>(from);
   const auto* halves = static_cast<const uint16_t*>(from);
   switch (type) {

@@ -14,8 +14,8 @@ constexpr int64_t kShortestHole = 4 << 10;
 constexpr int64_t kProbeBytes = 2 << 10;
 constexpr int64_t kProbeSpacing = 16 << 10;
 constexpr int64_t kLargestRead = 1 << 20;
-constexpr int64_t kEdgeBytes = 64;    // what is looked at on each side of an edge
-constexpr int kMostZeroMatrices = 6;  // in a row
+constexpr int64_t kEdgeBytes = 16;    // so many zeros are no accident among dense values
+constexpr int kMostZeroMatrices = 6;  // one after another
 
 // Of at least one byte.
 bool is_zeros(const void* data, size_t size) {
@@ -24,9 +24,9 @@ bool is_zeros(const void* data, size_t size) {
 }
 
 // Half of the bytes are zero where BF16 was widened to FP32.
-bool is_dense_at(const File& file, int64_t offset) {
-  return offset >= 0 && offset + kEdgeBytes <= file.size() &&
-         std::ranges::count(file.read(offset, kEdgeBytes), '\0') <= kEdgeBytes * 2 / 3;
+bool is_dense_at(const File& file, int64_t offset, int64_t bytes) {
+  return offset >= 0 && offset + bytes <= file.size() &&
+         std::ranges::count(file.read(offset, bytes), '\0') <= bytes * 2 / 3;
 }
 
 }  // namespace
@@ -110,13 +110,14 @@ bool TensorFile::is_torn_at(int64_t edge, Side zeros, bool over_a_matrix) const 
   const Extent& tensor = std::prev(after)->second;
   const auto is_inside = [&](int64_t at) { return at >= begin && at + kEdgeBytes <= tensor.end; };
   const int64_t blank = zeros == Side::kAfter ? edge : edge - kEdgeBytes;
-  const int64_t filled = zeros == Side::kAfter ? edge - kEdgeBytes : edge;
-  if (edge >= tensor.end || !is_inside(blank) || !is_dense_at(file_, filled)) return false;
+  const int64_t filled = zeros == Side::kAfter ? edge - 4 * kEdgeBytes : edge;
+  if (edge >= tensor.end || !is_inside(blank) || !is_dense_at(file_, filled, 4 * kEdgeBytes))
+    return false;
   if (over_a_matrix) return true;
   const auto row_of = [&](int64_t at) { return (at - begin) / tensor.row_bytes; };
   const int64_t same_columns = blank - static_cast<int>(zeros) * tensor.row_bytes;
   return row_of(std::min(blank, edge - 1)) == row_of(std::max(blank + kEdgeBytes - 1, edge)) &&
-         is_inside(same_columns) && is_dense_at(file_, same_columns);
+         is_inside(same_columns) && is_dense_at(file_, same_columns, kEdgeBytes);
 }
 
 }  // namespace linocut
