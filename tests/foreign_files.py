@@ -9,6 +9,7 @@ import json
 import re
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -265,7 +266,9 @@ def write_finegrained(folder, dense, config, tile=(128, 128)):
 
 def write_modelopt(folder, transformer, dense, inputs, algorithm, skipped=(), **export_options):
     """With its default settings, which quantize the embedders and the modulation too."""
-    quantization = pytest.importorskip("modelopt.torch.quantization")
+    # ModelOpt 0.49 decorates a function with torch.jit.script, which PyTorch 2.16 no longer has.
+    with mock.patch("torch.jit.script", lambda function: function, create=True):
+        quantization = pytest.importorskip("modelopt.torch.quantization")
     from modelopt.torch.export import export_hf_checkpoint
     from modelopt.torch.quantization.qtensor import FP8QTensor, NVFP4QTensor
 
