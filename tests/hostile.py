@@ -1,7 +1,7 @@
 """Gives random weights the large activations of published models.
 
-Gaussian weights hide what real ones do to 8 bits. Each change to a transformer is a power of two on one side of a
-product and its inverse on the other, so it computes the same function, even in BF16.
+Gaussian weights hide what real ones do to 8 bits. Each change to a transformer is a power of two, which the next
+layer's weights or a norm take out again, so it computes the same function, even in BF16.
 """
 
 import math
@@ -55,7 +55,9 @@ def z_image(tensors, gain):
         outlier(tensors, seed + 1, CREST, qkv[2:], out, gain)
         outlier(tensors, seed + 2, CREST, [f"{block}ffn_norm1"], [w1, w3], gain)
         outlier(tensors, seed + 3, DOWN_CREST, [w3], [w2], gain)
-        enlarge_heads(tensors, qkv, out)
+        # A norm follows each branch, so its size is free. The gated product reaches 3e6.
+        enlarge_heads(tensors, qkv, [])
+        tensors[f"{w3}.weight"] *= 2**7
 
 
 def qwen_image(tensors, gain):

@@ -105,7 +105,7 @@ def test_smoothing_is_folded_for_comfyui_and_unfolded_for_adapters(with_outliers
     # An update that is large on the channels which were folded.
     torch.manual_seed(0)
     layer, lora = "layers.1.feed_forward.w1", tmp_path / "lora.safetensors"
-    down, up = 1e-3 * torch.randn(4, 384), 0.2 * torch.randn(1024, 4)
+    down, up = 1e-3 * torch.randn(4, 384), 0.6 * torch.randn(1024, 4)
     save_file({f"transformer.{layer}.lora_A.weight": down, f"transformer.{layer}.lora_B.weight": up}, lora)
     transformer.load_state_dict(dense | {f"{layer}.weight": dense[f"{layer}.weight"] + up @ down})
     adapted = reference_velocity(transformer, inputs)

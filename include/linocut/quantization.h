@@ -47,12 +47,12 @@ struct Quantization {
   std::vector<std::string> include;  // if there are any, all other layers stay dense
   std::vector<std::string> exclude;
   std::vector<Pin> pins;           // these come before all else, and the last that matches wins
-  double error_budget = 0.04;      // for kAuto, as a share of a layer's output
+  double error_budget = 0.04;      // for kAuto and kInt8, as a share of a layer's output
   double attention_budget = 0.03;  // the same for 8-bit attention
   CalibrationOptions calibration;
 };
 
-// One prompt to a line.
+// Lines, JSON, or a table with a column of prompts, from a file, a pipe or "-".
 std::vector<std::string> read_prompts(const std::filesystem::path& path);
 
 }  // namespace linocut
