@@ -38,6 +38,7 @@ class MockHub:
         self.token = None  # if set, the repository is private
         self.gated = False  # with a token: anyone may list the files, but not read them
         self.status = None  # if set, the answer to every request
+        self.refusal_headers = {}
         self.honours_range = True
         # Each download takes the next fault: "drop" (half way), "stall", "corrupt", "excess" or a status.
         self.faults = []
@@ -108,7 +109,8 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def refuse(self, status, code="", message="Refused"):
-        self.reply(status, json.dumps({"error": message}).encode(), {"X-Error-Code": code, "X-Error-Message": message})
+        headers = {"X-Error-Code": code, "X-Error-Message": message, **self.hub.refusal_headers}
+        self.reply(status, json.dumps({"error": message}).encode(), headers)
 
     def do_GET(self):
         hub = self.hub = self.server.hub

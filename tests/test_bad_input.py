@@ -104,6 +104,28 @@ def test_an_unsupported_config(model, file, key, value):
     assert_every_command_refuses(model, file, key)
 
 
+@pytest.mark.parametrize(
+    "file, key, named",
+    [
+        ("vae/config.json", "scaling_factor", "scaling_factor"),
+        ("vae/config.json", "shift_factor", "shift_factor"),
+        ("scheduler/scheduler_config.json", "shift", '"shift"'),
+        ("text_encoder/config.json", "rope_parameters", "rope_theta"),
+    ],
+)
+def test_a_missing_key_that_no_tensor_would_betray(model, file, key, named):
+    config = json.loads((model / file).read_text())
+    del config[key]
+    (model / file).write_text(json.dumps(config))
+    assert_every_command_refuses(model, file, named, "not set")
+
+
+def test_a_tokenizer_without_the_templates_tokens(model):
+    edit_json(model / "tokenizer/tokenizer.json", added_tokens=[])
+    (model / "tokenizer/tokenizer_config.json").unlink()
+    assert_every_command_refuses(model, "tokenizer", "<|im_start|>")
+
+
 @pytest.mark.parametrize("file", ["model_index.json", "vae/config.json", "tokenizer/tokenizer.json"])
 def test_a_broken_or_absent_description(model, file):
     (model / file).write_text("{")

@@ -12,6 +12,7 @@ from hub_mock import MockHub
 from PIL import Image
 from programs import BUILD, assert_refused, draw, edit_json, linocut, run, small_image
 from random_models import RECIPES
+from transformers import AutoTokenizer
 
 
 def test_the_png_carries_its_settings_as_text(model, tmp_path):
@@ -63,6 +64,16 @@ def test_the_user_is_told_what_was_not_used(model, tmp_path):
     result = run("linocut", *small_image(model, *options))
     assert result.returncode == 0 and result.stdout == f"{tmp_path / 'a.png'}\n"
     assert "cut to its first 512" in result.stderr and "negative prompt has no effect" in result.stderr
+
+
+def test_a_cut_prompt_shows_in_the_json(model, tmp_path):
+    prompt = "x7 " * 400
+    tokenizer = AutoTokenizer.from_pretrained(model / "tokenizer")
+    text = tokenizer.apply_chat_template(
+        [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
+    )
+    report = linocut(*small_image(model, "-p", prompt, "-o", tmp_path / "a.png"))
+    assert report["images"][0]["cut_tokens"] == len(tokenizer.encode(text)) - 512
 
 
 @pytest.mark.parametrize(
@@ -117,6 +128,17 @@ def test_a_hub_id_downloads_only_what_is_needed(folder_of, tmp_path):
         assert draw("org/model", tmp_path / "a.png", env=online | {"HF_HUB_OFFLINE": "1"}) == expected
         assert hub.downloads() == downloads
         assert_refused(small_image("org/typo"), "org/typo", "not a path", env=online)
+
+
+def test_a_mistyped_path_is_not_sent_to_the_hub(model, tmp_path):
+    (tmp_path / "clients/acme-v2").mkdir(parents=True)
+    with MockHub(model, "clients/acme") as hub:
+        here = {"env": hub.environment(tmp_path / "hf"), "cwd": tmp_path}
+        for typed in ("clients/acme", "cleints/acme-v2"):
+            assert_refused(small_image(typed), typed, "nearest is clients/acme-v2", **here)
+        assert_refused(small_image(model, "--vae", "private/acme.safetensors"), "no such file", **here)
+        assert not hub.requests
+        assert draw("clients/acme@main", tmp_path / "a.png", **here)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import huggingface_hub as oracle
 import pytest
@@ -248,7 +249,7 @@ def test_drops_stalls_and_server_errors_are_retried(hub, client):
 
 
 def test_retries_end(hub, client):
-    hub.faults = ["drop", *[503] * 5]
+    hub.faults = ["drop", *[503] * 7]
     assert f"{WEIGHTS}: {hub.url} cannot be reached (HTTP status 503)" in client.error(FETCH)
     assert hub.faults == [503] and client.partial.stat().st_size == SIZE // 2
 
@@ -359,4 +360,34 @@ def test_unreachable_hub_yields_to_the_cache(hub, client, outage):
 def test_unreachable_hub_without_a_cache(hub, client):
     hub.status = 429
     assert "cannot be reached (HTTP status 429)" in client.error(FETCH)
-    assert len(hub.requests) == 4
+    assert len(hub.requests) == 6
+
+
+@pytest.mark.parametrize(
+    "status, headers",
+    [
+        (503, {}),
+        (503, {"Retry-After": "0"}),
+        (429, {"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}),
+        (429, {"RateLimit": '"api";r=0;t=3', "Retry-After": "1"}),
+        (429, {"RateLimit": '"api";r=5;t=3', "Retry-After": "1"}),
+    ],
+    ids=str,
+)
+def test_it_waits_as_long_as_the_oracle(hub, client, status, headers, monkeypatch):
+    hub.status, hub.refusal_headers = status, headers
+    client.error(FETCH)
+    waits = []
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=waits.append))
+    with pytest.raises(oracle.errors.HfHubHTTPError):
+        oracle.utils.http_backoff("GET", hub.url)
+    assert client.events("slept") == [[pytest.approx(sum(waits))]]
+    assert all(f"again in {wait:g} s" in notice for wait, [notice] in zip(waits, client.events("notice"), strict=True))
+
+
+def test_a_long_wait_can_be_cancelled(hub, client):
+    hub.faults, hub.refusal_headers = [429], {"Retry-After": "3600"}
+    client.run(FETCH, code=130, CANCEL_AFTER=5)
+    assert client.events("slept") == [[pytest.approx(5, abs=0.2)]]

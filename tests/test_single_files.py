@@ -3,20 +3,20 @@
 Names and configs change no value, so each must draw the very pixels of the folder that it was made from.
 """
 
+import json
 import shutil
-from functools import cached_property
+from functools import cache, cached_property
 
 import pytest
 import torch
 from checkpoints import tensors_of
+from comfy_folder import comfy_tensors
 from diffusers.loaders import single_file_utils
 from foreign_files import (
     PREFIX,
     comfy_names,
     original_kl_names,
-    original_wan_names,
     prefixed,
-    renamed,
     stacked,
     write_gguf,
     write_unsloth,
@@ -24,31 +24,29 @@ from foreign_files import (
 )
 from foreign_references import pixels
 from hub_mock import MockHub
-from programs import assert_refused, linocut, small_image
+from programs import assert_refused, edit_json, linocut, small_image
 from safetensors.torch import save_file
 
 TURBO = "z_image_turbo_bf16.safetensors"
-# Each family's title, its variant, the encoder's prefix in ComfyUI's file, the VAE's names and the tokenizer's folder.
+# Each family's title, its variant and the tokenizer's folder.
 FAMILIES = {
-    "z-image": ("Z-Image", "z-image-turbo", "model.", original_kl_names, "tokenizer"),
-    "qwen-image": ("Qwen-Image", "qwen-image-2.1", "model.", original_wan_names, "processor"),
-    "mage-flow": ("Mage-Flow", "mage-flow-turbo", "model.", dict, "text_encoder"),
-    "moss-image": ("MOSS-Image", "moss-image", "model.language_model.", original_kl_names, "tokenizer"),
+    "z-image": ("Z-Image", "z-image-turbo", "tokenizer"),
+    "qwen-image": ("Qwen-Image", "qwen-image-2.1", "processor"),
+    "mage-flow": ("Mage-Flow", "mage-flow-turbo", "text_encoder"),
+    "moss-image": ("MOSS-Image", "moss-image", "tokenizer"),
 }
 
 
 class Files:
     def __init__(self, family, model, folder):
-        self.title, self.variant, prefix, vae_names, tokenizer = FAMILIES[family]
+        self.title, self.variant, tokenizer = FAMILIES[family]
         self.model, self.tokenizer = model, model / tokenizer
         stem = self.variant.replace("-", "_")
         self.transformer, self.text_encoder, self.vae = (
             folder / f"{name}.safetensors" for name in (f"{stem}_bf16", "encoder", "ae")
         )
-        save_file(stacked(tensors_of(model / "transformer")), self.transformer)
-        rules = (r"^(model\.)?(language_model\.)?(?=embed|layers|norm)", prefix), (r"^visual", "model.visual")
-        save_file(renamed(tensors_of(model / "text_encoder"), *rules), self.text_encoder)
-        save_file(vae_names(tensors_of(model / "vae")), self.vae)
+        for component in ("transformer", "text_encoder", "vae"):
+            save_file(comfy_tensors(family, model, component), getattr(self, component))
 
     @cached_property
     def pixels(self):
@@ -66,11 +64,17 @@ def z_image(folder_of, tmp_path_factory):
     return Files("z-image", folder_of("wide"), tmp_path_factory.mktemp("files"))
 
 
+@pytest.fixture(scope="module")
+def files_of(z_image, family_model, tmp_path_factory):
+    def write(family):
+        return Files(family, family_model(f"{family}-wide"), tmp_path_factory.mktemp("files"))
+
+    return cache(lambda family: z_image if family == "z-image" else write(family))
+
+
 @pytest.fixture(scope="module", params=FAMILIES)
-def files(request, family_model, tmp_path_factory):
-    if request.param == "z-image":
-        return request.getfixturevalue("z_image")
-    return Files(request.param, family_model(f"{request.param}-wide"), tmp_path_factory.mktemp("files"))
+def files(request, files_of):
+    return files_of(request.param)
 
 
 def test_diffusers_reads_the_names_that_these_tests_write(base):
@@ -147,6 +151,97 @@ def test_the_variant_is_never_guessed(z_image, tmp_path):
     assert variant(named("Z-Image-Turbo-FP8.safetensors")) == "z-image-turbo"
     assert variant(named("z_image_bf16.safetensors")) == "z-image"
     assert variant(z_image.transformer, "--variant", "z-image") == "z-image"
+
+
+def steps_of(model, tmp_path, *options):
+    return [
+        "generate",
+        "-m",
+        model,
+        "-p",
+        "a",
+        "-W",
+        16,
+        "-H",
+        16,
+        "--device",
+        "cpu",
+        "-o",
+        tmp_path / "a.png",
+        *options,
+    ]
+
+
+@pytest.mark.parametrize(
+    "name, variant",
+    [
+        ("zImageTurbo_v10", "z-image-turbo"),
+        ("myMix ZImage.Turbo", "z-image-turbo"),
+        ("zImageBase_2000steps", "z-image"),
+        ("myMixZImage", None),
+    ],
+)
+def test_a_name_tells_the_variant_however_it_is_spelt(z_image, name, variant, tmp_path):
+    (path := tmp_path / f"{name}.safetensors").symlink_to(z_image.transformer)
+    assert linocut("inspect", path)["variant"] == variant
+
+
+@pytest.mark.parametrize(
+    "family, name",
+    [
+        ("moss-image", "moss_image_sft_turbo_bf16"),
+        ("z-image", "Z-Image-Distilled-8step"),
+        ("z-image", "z_image_lightning"),
+        ("z-image", "z_image_turbo_dedistilled"),
+        ("mage-flow", "mage_flow_4-steps"),
+    ],
+)
+def test_a_name_that_speaks_of_distilling_asks_for_the_steps(files_of, family, name, tmp_path):
+    files = files_of(family)
+    (path := tmp_path / f"{name}.safetensors").symlink_to(files.transformer)
+    command = steps_of(path, tmp_path, *files.others())
+    assert_refused(command, name, "--steps and --cfg")
+    assert linocut(*command, "--steps", 1, "--cfg", 1)["steps"] == 1
+
+
+def test_so_does_a_folder_a_replacement_a_checkpoint_and_a_lora(model, tmp_path):
+    distilled = shutil.copytree(model, tmp_path / "Z-Image-Distilled")
+    linocut("quantize", "-m", distilled, "--scheme", "fp8", "-o", tmp_path / "fp8")
+    for source, *options in [[distilled], [model, "--transformer", distilled], [tmp_path / "fp8"]]:
+        assert_refused(steps_of(source, tmp_path, *options), distilled.name, "50 steps")
+    lora, layer = tmp_path / "Distill-8-Steps.safetensors", "transformer.layers.0.attention.to_v"
+    save_file({f"{layer}.lora_A.weight": torch.ones(4, 120), f"{layer}.lora_B.weight": torch.ones(120, 4)}, lora)
+    assert_refused(steps_of(model, tmp_path, "--lora", lora), lora.name, "50 steps")
+    assert linocut(*steps_of(tmp_path / "fp8", tmp_path, "--variant", "z-image-turbo"))["steps"] == 8
+
+
+@pytest.mark.parametrize("component", ["text_encoder", "vae"])
+def test_no_family_takes_anothers_component(files, files_of, component):
+    for other in map(files_of, FAMILIES):
+        # These two share Qwen3-VL, and only its published sizes differ.
+        if other is files or (
+            component == "text_encoder" and {files.title, other.title} == {"Qwen-Image", "Mage-Flow"}
+        ):
+            continue
+        assert_refused(small_image(files.model, *other.options(component)), getattr(other, component), "needs its own")
+
+
+def test_an_encoder_with_a_vision_tower_is_not_qwen3_whatever_its_config_says(model):
+    path = model / "text_encoder/model.safetensors"
+    save_file(tensors_of(path.parent) | {"visual.pos_embed.weight": torch.ones(8, 8)}, path)
+    assert_refused(small_image(model), path, "visual.pos_embed")
+
+
+def test_another_published_vocabulary_is_refused(files_of, tmp_path):
+    """Qwen3's tokens are all rows of Qwen3.5's table, and mean other words there."""
+    files = files_of("moss-image")
+    model = shutil.copytree(files.model, tmp_path / "model")
+    config = json.loads((model / "text_encoder/config.json").read_text())
+    edit_json(model / "text_encoder/config.json", text_config=config["text_config"] | {"vocab_size": 248320})
+    tokenizer = json.loads((model / "tokenizer/tokenizer.json").read_bytes())
+    vocabulary = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    edit_json(model / "tokenizer/tokenizer.json", model=tokenizer["model"] | {"vocab": vocabulary | {"last": 151668}})
+    assert_refused(["inspect", model], "151669 tokens", "248320")
 
 
 def test_unsloths_base_model_names_the_variant_and_must_agree(base, tmp_path):

@@ -136,6 +136,13 @@ def test_the_file_sets_pattern_and_normalizer(copy, setting, value):
     assert_same(copy / "pairs", AutoTokenizer.from_pretrained(copy / "pairs"), TEXTS + random_texts(3, 500))
 
 
+def test_tokens_that_no_merge_makes(copy):
+    """Qwen3.5 has 201 of them."""
+    lines = (copy / "split/merges.txt").read_bytes().splitlines(keepends=True)
+    (copy / "split/merges.txt").write_bytes(b"".join(lines[:100] + lines[300:]))
+    assert_same(copy / "split", AutoTokenizer.from_pretrained(copy / "split"), TEXTS)
+
+
 @pytest.mark.parametrize("form", ["pairs", "split"])
 def test_bom_and_crlf(trained, copy, form):
     for path in (copy / form).iterdir():

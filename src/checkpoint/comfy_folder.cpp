@@ -105,21 +105,24 @@ bool has_weights_extension(const fs::path& path) {
 
 std::optional<ComfyFolder> ComfyFolder::around(const fs::path& model) {
   std::error_code ignored;
-  // Only the ComfyUI that the user stands in can tell that a far folder is one of its own.
-  const fs::path here = as_reached(".");
-  for (const auto& [key, folder] : read_extra_paths(here / kExtraPaths)) {
-    if (holds_models(key) && as_reached(model).native().starts_with((folder / "").native()))
-      return ComfyFolder({here / "models"});
-  }
+  std::vector<fs::path> models;
   // A link from outside may lead into one.
   for (fs::path folder : {as_reached(model), fs::canonical(model, ignored)}) {
-    std::vector<fs::path> models;
     while ((folder = folder.parent_path()).has_filename()) {
       if (holds_models(folder)) models.push_back(folder.parent_path());
     }
-    if (!models.empty()) return ComfyFolder(models);
+    if (!models.empty()) break;
   }
-  return {};
+  // Only the ComfyUI that the user stands in can tell that a far file is one of its own.
+  if (const fs::path here = as_reached("."); has_weights_extension(model)) {
+    const auto leads_to_it = [&](const auto& extra) {
+      return holds_models(extra.first) &&
+             as_reached(model).native().starts_with((extra.second / "").native());
+    };
+    if (std::ranges::any_of(read_extra_paths(here / kExtraPaths), leads_to_it))
+      models.push_back(here / "models");
+  }
+  return models.empty() ? std::nullopt : std::optional(ComfyFolder(models));
 }
 
 std::optional<ComfyFolder> ComfyFolder::at(const fs::path& folder) {

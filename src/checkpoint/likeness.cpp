@@ -22,12 +22,6 @@ bool is_wide(const StoredTensor& tensor) {
   return type == "BF16" || type == "F16" || type == "F32" || type == "F64";
 }
 
-std::vector<float> first_row(const StoredTensor& tensor) {
-  std::vector<float> row(tensor.row_elements());
-  tensor.read_floats(0, row);
-  return row;
-}
-
 double distance(const std::vector<float>& a, const std::vector<float>& b) {
   double difference = 0;
   double size = kLeastSize * kLeastSize * a.size();
@@ -54,19 +48,27 @@ double bits_of(const TensorSet& set) {
 Likeness::Likeness(const TensorSet& stored, const BoundComponent& decoded)
     : bits_(bits_of(stored)) {
   for (const Binding& binding : decoded.all())
-    tensors_.emplace(binding.name, linocut::decoded(binding.values));
+    samples_[binding.name].tensor = linocut::decoded(binding.values);
+}
+
+void Likeness::read_rows() {
+  for (auto& [name, sample] : samples_) {
+    sample.row.resize(sample.tensor.row_elements());
+    sample.tensor.read_floats(0, sample.row);
+  }
 }
 
 bool Likeness::is_same_model(const Likeness& other) const {
-  if (tensors_.size() != other.tensors_.size()) return false;
+  if (samples_.size() != other.samples_.size()) return false;
   // A single quantized row may be far off, so those are judged together.
   double total = 0;
   int quantized = 0;
-  for (const auto& [name, ours] : tensors_) {
-    const auto theirs = other.tensors_.find(name);
-    if (theirs == other.tensors_.end() || theirs->second.shape != ours.shape) return false;
-    const double apart = distance(first_row(ours), first_row(theirs->second));
-    if (!is_wide(ours) || !is_wide(theirs->second)) {
+  for (const auto& [name, ours] : samples_) {
+    const auto theirs = other.samples_.find(name);
+    if (theirs == other.samples_.end() || theirs->second.tensor.shape != ours.tensor.shape)
+      return false;
+    const double apart = distance(ours.row, theirs->second.row);
+    if (!is_wide(ours.tensor) || !is_wide(theirs->second.tensor)) {
       total += apart;
       ++quantized;
     } else if (apart > kDenseRounding) {

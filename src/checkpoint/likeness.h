@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "checkpoint/binding.h"
 
@@ -15,11 +16,18 @@ class Likeness {
 
   // For each weight on average, to the nearest half.
   double bits() const { return bits_; }
+  void read_rows();
+  // Both must have read their rows.
   bool is_same_model(const Likeness& other) const;
 
  private:
+  struct Sample {
+    StoredTensor tensor;
+    std::vector<float> row;
+  };
+
   double bits_;
-  std::map<std::string, StoredTensor> tensors_;
+  std::map<std::string, Sample> samples_;
 };
 
 }  // namespace linocut

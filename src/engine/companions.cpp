@@ -22,7 +22,7 @@ using Shelf = ComfyFolder::Shelf;
 struct Candidate {
   fs::path path;
   std::optional<Likeness> weights;  // if it fits
-  std::string fault;                // if it cannot be read, or nearly fits
+  std::string fault;                // if it cannot be read, or is of the right kind and does not
   bool has_tokenizer = false;
 };
 
@@ -61,21 +61,20 @@ class Search {
   std::optional<fs::path> spare_tokenizer_;  // in another precision of the encoder
 };
 
-// Null unless the component suits the transformer.
-std::unique_ptr<Model> Search::model_with(const std::string& component, const Config& config) const
-    try {
+// Fails unless the component suits the transformer.
+std::unique_ptr<Model> Search::model_with(const std::string& component,
+                                          const Config& config) const {
   const auto config_of = [&](const std::string& name) {
     if (name == component) return config;
     return name == "transformer" ? transformer_ : built_in(family_, variant_, name);
   };
-  return family_.create(
-      {.config = config_of, .stand_in = component == "vae" ? "text_encoder" : "vae"});
-} catch (const Error&) {
-  return nullptr;
+  return family_.create({.config = config_of,
+                         .partial = component == "transformer",
+                         .stand_in = component == "vae" ? "text_encoder" : "vae"});
 }
 
 // A file fits if it would open were it named, so each is tried in a copy of the model's files.
-void Search::examine(const std::string& component, Shelf shelf, Candidate& candidate) const try {
+void Search::examine(const std::string& component, Shelf shelf, Candidate& candidate) const {
   ModelFiles trial = files_;
   const Location location = Location::resolve(candidate.path, trial.observer());
   trial.replace(component, location);
@@ -86,14 +85,14 @@ void Search::examine(const std::string& component, Shelf shelf, Candidate& candi
       return;
   }
   const TensorSet& set = trial.tensors(component);
-  if (!family_.infer(component, Shapes(set), built_in(family_, variant_, component))) return;
+  const bool of_its_kind =
+      trial.own_config_path(component) ||
+      family_.infer(component, Shapes(set), built_in(family_, variant_, component));
+  if (!of_its_kind || (component == "vae" && is_lookalike(candidate.path))) return;
   const auto model = model_with(component, read_config(family_, variant_, component, trial));
-  if (!model || (component == "vae" && is_lookalike(candidate.path))) return;
   const auto own = std::ranges::find(model->components(), component, &Component::name);
   candidate.weights.emplace(set, linocut::bind(component, own->weights, set, Foreign::kDecode));
   candidate.has_tokenizer = set.metadata.contains(kGgufTokenizerKey);
-} catch (const Error& error) {
-  candidate.fault = error.what();
 }
 
 // The most precise first.
@@ -103,11 +102,23 @@ std::vector<Candidate> Search::fitting(const std::string& component, Shelf shelf
   for (const ComfyFolder::Entry& entry : files_.comfy()->files(shelf)) {
     if (seen.insert(fs::weakly_canonical(entry.path)).second) all.push_back({entry.path});
   }
-  parallel_for(std::ssize(all), worker_count(), [&](int64_t index, int /*worker*/) {
-    files_.observer().throw_if_cancelled();
-    examine(component, shelf, all[index]);
-  });
+  const auto try_each = [&](const std::function<void(Candidate&)>& step) {
+    parallel_for(std::ssize(all), worker_count(), [&](int64_t index, int /*worker*/) {
+      files_.observer().throw_if_cancelled();
+      try {
+        step(all[index]);
+      } catch (const Error& error) {
+        all[index] = {.fault = error.what()};
+      }
+    });
+  };
   const auto fits = [](const Candidate& candidate) { return candidate.weights.has_value(); };
+  try_each([&](Candidate& candidate) { examine(component, shelf, candidate); });
+  if (std::ranges::count_if(all, fits) > 1) {
+    try_each([](Candidate& candidate) {
+      if (candidate.weights) candidate.weights->read_rows();
+    });
+  }
   if (shelf != Shelf::kCheckpoints && std::ranges::none_of(all, fits)) {
     for (const Candidate& candidate : all) {
       if (!candidate.fault.empty()) faults_.push_back(candidate.fault);
@@ -144,10 +155,7 @@ void Search::choose(const std::string& component, const Location& location) {
 void Search::find_weights(const std::string& component, Shelf shelf) {
   if (!files_.comfy() || files_.is_replaced(component)) return;
   // A fault of the transformer's own must not pass for every candidate's.
-  const auto config_of = [&](const std::string& name) {
-    return name == "transformer" ? transformer_ : built_in(family_, variant_, name);
-  };
-  family_.create({.config = config_of, .partial = true});
+  model_with("transformer", transformer_);
 
   std::vector<Candidate> fits = fitting(component, shelf);
   if (fits.empty()) fits = fitting(component, Shelf::kCheckpoints);
@@ -175,7 +183,7 @@ void Search::announce() const {
 }
 
 std::string Search::faults() const {
-  constexpr size_t kShown = 3;
+  constexpr size_t kShown = 5;
   std::string text;
   for (size_t i = 0; i < std::min(kShown, faults_.size()); ++i)
     text += " Passed over " + faults_[i];

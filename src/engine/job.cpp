@@ -37,6 +37,30 @@ int settle_steps(const OpenModel& model, std::optional<int> asked) {
   return steps;
 }
 
+// Refuses to take the variant's steps and guidance where they may not be the model's.
+void require_usual_steps(const OpenModel& model, const Request& request) {
+  const Variant* variant = model.variant();
+  const std::span<const Family> family(&model.family(), 1);
+  if (variant == nullptr) {
+    fail(
+        "{}: its files do not tell which variant of {} it is. Give --variant ({}), or both --steps "
+        "and --cfg.",
+        model.files().root().path().string(), family[0].name, variant_names(family));
+  }
+  const auto check = [&](const std::string& name, bool is_model) {
+    if (name.empty() || !needs_other_steps(name, variant)) return;
+    fail(
+        "{}: its name speaks of distilling, so {}'s {} steps may not suit it. Give both --steps "
+        "and --cfg{}.",
+        name, variant->name, variant->steps,
+        is_model ? fmt::format(", or --variant ({})", variant_names(family)) : "");
+  };
+  check(model.configs().at(Blueprint::kIndex).text(kDoubtfulNameKey), /*is_model=*/true);
+  for (const Lora& lora : request.loras) {
+    if (lora.weight != 0) check(fs::path(lora.file).filename(), /*is_model=*/false);
+  }
+}
+
 std::vector<int> settle_skips(const OpenModel& model, const Request& request) {
   const Limits limits = model.model().limits();
   std::vector<int> skips = request.uncond_skip_layers.value_or(limits.usual_skips);
@@ -85,20 +109,7 @@ Settings settle(const OpenModel& model, const Request& request) {
   const Variant* variant = model.variant();
   const std::optional<float> cfg =
       request.guidance_scale ? family.cfg_of(*request.guidance_scale) : request.cfg;
-  if (variant == nullptr && !(request.steps && cfg)) {
-    fail(
-        "{}: its files do not tell which variant of {} it is. Give --variant ({}), or both --steps "
-        "and --cfg.",
-        model.files().root().path().string(), family.name, variant_names({&family, 1}));
-  }
-  const std::string name = model.configs().at(Blueprint::kIndex).text(kDoubtfulNameKey);
-  if (!name.empty() && !(request.steps && cfg) && needs_other_steps(name, variant)) {
-    fail(
-        "{}: its name speaks of distilling, so {}'s {} steps may not suit it. Give both --steps "
-        "and "
-        "--cfg, or --variant ({}).",
-        name, variant->name, variant->steps, variant_names({&family, 1}));
-  }
+  if (!(request.steps && cfg)) require_usual_steps(model, request);
   Settings settings{request.width.value_or(model.side()), request.height.value_or(model.side()),
                     settle_steps(model, request.steps), cfg ? *cfg : variant->cfg,
                     settle_skips(model, request)};

@@ -75,7 +75,7 @@ bool needs_other_steps(const std::string& name, const Variant* variant) {
   static const std::regex undone("(^|[^a-z])(de|un)[-_ ]?(distil|turbo)|dedistil",
                                  std::regex::icase);
   static const std::regex distilled(
-      R"(turbo|distil|lightning|schnell|lcm|dmd|(^|[^a-z])(hyper|flash|rapid)([^a-z]|$))"
+      R"(turbo|distil|lightning|schnell|lcm|dmd|(^|[^a-z])rapid([^a-z]|$))"
       R"(|(^|\D)(\d\d?|few)[-_ ]?step)",
       std::regex::icase);
   if (std::regex_search(name, undone)) return variant == nullptr || is_distilled(*variant);

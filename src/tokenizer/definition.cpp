@@ -95,6 +95,16 @@ void read_vocab_json(TokenizerDefinition& definition) {
   if (definition.vocabulary.empty()) fail_as_damaged(definition.vocabulary_file, "has no tokens");
 }
 
+bool ends_with_last_token(const TokenizerDefinition& definition) {
+  if (definition.merges.empty()) return false;
+  const auto& [left, right] = definition.merges.back();
+  const auto made = definition.vocabulary.find(left + right);
+  return made != definition.vocabulary.end() &&
+         std::ranges::none_of(definition.vocabulary, [&](const auto& token) {
+           return token.second > made->second && !definition.added_tokens.contains(token.second);
+         });
+}
+
 void read_merges_txt(TokenizerDefinition& definition) {
   const std::string text = read_file(definition.merges_file);
   if (const size_t valid = valid_utf8_length(text); valid < text.size()) {
@@ -109,13 +119,9 @@ void read_merges_txt(TokenizerDefinition& definition) {
   }
   // Unlike JSON, a file of lines still parses when it is cut short. Qwen3.5 has tokens that no
   // merge makes, but its last merge still makes its last token.
-  const int64_t ordinary = std::ssize(definition.vocabulary) - std::ssize(definition.added_tokens);
-  const int64_t needed = ordinary - 256;
-  const auto [left, right] =
-      definition.merges.empty() ? std::pair<std::string, std::string>() : definition.merges.back();
-  const auto last = definition.vocabulary.find(left + right);
-  const bool whole = last != definition.vocabulary.end() && last->second == ordinary - 1;
-  if (!whole && std::ssize(definition.merges) < needed) {
+  const int64_t needed =
+      std::ssize(definition.vocabulary) - 256 - std::ssize(definition.added_tokens);
+  if (std::ssize(definition.merges) < needed && !ends_with_last_token(definition)) {
     fail_as_damaged(definition.merges_file,
                     fmt::format("has {} merges, and the vocabulary needs {}",
                                 definition.merges.size(), needed));
