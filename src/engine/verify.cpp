@@ -19,8 +19,8 @@ namespace {
 // component's layers have one format. docs/verification.md says where these come from.
 double velocity_budget(const std::string& format) {
   constexpr std::pair<std::string_view, double> kBudgets[] = {
-      {"bf16", 0.02}, {"int8", 0.10}, {"q8", 0.10}, {"q6", 0.10}, {"w6", 0.20}, {"nvfp4", 0.40},
-      {"q4", 0.40},   {"iq4", 0.40},  {"w4", 0.40}, {"q3", 0.60}, {"q2", 0.90}};
+      {"bf16", 0.02}, {"int8", 0.10}, {"q8", 0.10}, {"q6", 0.10}, {"nvfp4", 0.40}, {"q4", 0.40},
+      {"iq4", 0.40},  {"q3", 0.60},   {"q2", 0.90}, {"w6", 0.10}, {"w4", 0.40},    {"w3", 0.60}};
   for (const auto& [start, budget] : kBudgets) {
     if (format.starts_with(start)) return budget;
   }
