@@ -1,5 +1,6 @@
 """The command line of `generate`, `inspect` and `bench`, on good input."""
 
+import json
 import os
 import pty
 import shutil
@@ -88,7 +89,7 @@ def test_a_cut_prompt_shows_in_the_json(model, tmp_path):
 def test_one_component_can_be_replaced(model, component, file, tmp_path):
     other = random_models.save(RECIPES["odd"], tmp_path / "other", seed=1)
     tokenizer = other / "tokenizer/tokenizer.json"
-    tokenizer.write_text(tokenizer.read_text().replace("<|im_end|>", "<|other|>"))
+    edit_json(tokenizer, model=json.loads(tokenizer.read_bytes())["model"] | {"merges": []})
     (other / "tokenizer/tokenizer_config.json").unlink()
     mixed = shutil.copytree(model, tmp_path / "mixed")
     shutil.rmtree(mixed / component)

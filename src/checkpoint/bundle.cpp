@@ -1,20 +1,12 @@
 #include "checkpoint/bundle.h"
 
 #include <algorithm>
-#include <string_view>
 #include <utility>
 
 #include "core/fail.h"
 
 namespace linocut {
-namespace {
 
-struct Member {
-  std::string_view component;
-  std::string_view name;
-};
-
-// Whatever no prefix claims is the transformer's, which refuses a stray tensor by name.
 Member member_of(std::string_view name) {
   const auto after = [&](std::string_view part) {
     return name.substr(name.find(part) + part.size());
@@ -30,8 +22,6 @@ Member member_of(std::string_view name) {
     return {"text_encoder", after(kWrapper)};
   return listed ? Member{"text_encoder", after(".")} : Member{"transformer", name};
 }
-
-}  // namespace
 
 std::set<std::string> bundled_components(const TensorSet& file) {
   std::set<std::string> components;

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
 
@@ -22,6 +24,13 @@ ModelInfo inspect_model(const fs::path& path) {
   if (open.lone_component().empty()) open.tokenizer();
   open.bind();
   ModelInfo info = open.info();
+  if (!open.lone_component().empty() && fs::is_regular_file(path)) {
+    std::vector<std::string> titles;
+    for (const std::string& component : bundled_components(read_weights(path)))
+      titles.push_back(title_of(component));
+    if (!titles.empty())
+      info.description = fmt::format("An all-in-one checkpoint: {}.", fmt::join(titles, ", "));
+  }
   const Variant& variant = open.nearest_variant();
   Job job{{info.side, info.side, variant.steps, variant.cfg}};
   job.prompts.resize(job.settings.guided() ? 2 : 1,
