@@ -37,7 +37,9 @@ def offline(monkeypatch, tmp_path):
 def network():
     """LPIPS with its real channel weights, on a random trunk."""
     torch.manual_seed(0)
-    network = lpips.LPIPS(net="alex", pnet_rand=True, verbose=False).requires_grad_(False)
+    network = lpips.LPIPS(net="alex", pretrained=False, pnet_rand=True, verbose=False).requires_grad_(False)
+    # The package's own file is older than the format that PyTorch's restricted loader reads.
+    network.load_state_dict(torch.load(HEADS, map_location="cpu", weights_only=False), strict=False)
     for name, tensor in trunk_of(network).items():
         tensor.normal_(0, 0.3 if name.endswith("bias") else (2 / tensor[0].numel()) ** 0.5)
     return network
@@ -221,7 +223,7 @@ def assert_reads_as(pixels):
 def test_reads_what_pillow_saves(mode):
     image = Image.fromarray(np.random.default_rng(0).integers(256, size=(13, 21, 4), dtype=np.uint8)).convert(mode)
     image.save("a.png")
-    assert_reads_as(np.asarray(image.convert("RGBA").convert("RGB")))
+    assert_reads_as(np.asarray(image.convert("RGBA")))
 
 
 @pytest.mark.parametrize(
@@ -236,8 +238,26 @@ def test_reads_stored_samples(depth, channels, interlace):
     )
     with open("a.png", "wb") as file:
         writer.write(file, samples.reshape(13, -1).tolist())
-    colours = samples[..., [0, 0, 0] if channels < 3 else [0, 1, 2]]
+    colours = samples[..., [[0, 0, 0], [0, 0, 0, 1], [0, 1, 2], [0, 1, 2, 3]][channels - 1]]
     assert_reads_as((colours >> 8 if depth == 16 else colours * 255 // (2**depth - 1)).astype(np.uint8))
+
+
+@pytest.mark.parametrize("grey", [0, 255])
+def test_alpha_counts(grey, network):
+    """Each colour hides its alpha on one backdrop."""
+    chance = np.random.default_rng(0)
+    opaque = Image.fromarray(abs(grey - chance.integers(9, size=(48, 64, 3))).astype(np.uint8)).convert("RGBA")
+    clear = opaque.copy()
+    clear.putalpha(Image.fromarray(chance.integers(256, size=(48, 64), dtype=np.uint8)))
+    opaque.save("a.png")
+    clear.save("b.png")
+    weights = save_weights(network)
+    report = linocut(*COMPARE, *weights)
+    Image.alpha_composite(Image.new("RGBA", clear.size, (255 - grey,) * 3), clear).convert("RGB").save("b.png")
+    shown = linocut(*COMPARE, *weights)
+    assert not report["identical"] and report["psnr"] < 10
+    for metric in ("psnr", "ssim", "lpips"):
+        assert report[metric] == pytest.approx(shown[metric], rel=1e-3)
 
 
 def test_bad_images():

@@ -82,7 +82,7 @@ Report run_compare(const CompareArguments& arguments, Terminal& terminal) {
     fail("{}: is {}x{}, and {} is {}x{}. Compare images of one size.", arguments.first, a.width,
          a.height, arguments.second, b.width, b.height);
   }
-  const bool identical = a.pixels == b.pixels;
+  const bool identical = a.pixels == b.pixels && a.alpha == b.alpha;
   Report report{{{"width", a.width},
                  {"height", a.height},
                  {"identical", identical},

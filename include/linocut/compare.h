@@ -6,7 +6,8 @@
 #include "linocut/image.h"
 #include "linocut/observer.h"
 
-// Distances between two images of one size.
+// Distances between two images of one size. Those with alpha are laid over black and over white,
+// and the greater distance counts.
 namespace linocut {
 
 // In dB. Infinite for equal pixels.

@@ -15,8 +15,8 @@ struct Image {
   std::vector<uint8_t> alpha;   // [height, width], or empty
 };
 
-// Any PNG of up to 2^26 pixels, as its stored colours: alpha, gamma and text are ignored, and a
-// 16-bit sample gives its high byte.
+// Any PNG of up to 2^26 pixels, as its stored colours, with no alpha if all is opaque. Gamma and
+// text are ignored, and a 16-bit sample gives its high byte.
 Image read_png(const std::filesystem::path& path);
 
 std::string encode_png(const Image& image);

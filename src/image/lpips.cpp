@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "core/parallel.h"
-#include "image/checks.h"
+#include "image/backdrop.h"
 #include "image/lpips_weights.h"
 #include "linocut/compare.h"
 
@@ -50,6 +50,20 @@ double feature_distance(const Features& a, const Features& b, const std::vector<
 struct Lpips::State {
   std::vector<LpipsStage> stages;
   const Observer& observer;
+
+  double operator()(const Image& a, const Image& b) const {
+    Features pair[] = {normalize(a), normalize(b)};
+    double total = 0;
+    for (const LpipsStage& stage : stages) {
+      for (Features& features : pair) {
+        observer.throw_if_cancelled();
+        if (stage.pools_first) features = max_pool(features);
+        features = stage.convolution(features);
+      }
+      total += feature_distance(pair[0], pair[1], stage.channel_weights);
+    }
+    return total;
+  }
 };
 
 Lpips::Lpips(const fs::path& weights, Observer& observer)
@@ -59,17 +73,7 @@ Lpips::~Lpips() = default;
 
 double Lpips::distance(const Image& a, const Image& b) const {
   check_pair("LPIPS", a, b, kLeastSide);
-  Features pair[] = {normalize(a), normalize(b)};
-  double total = 0;
-  for (const LpipsStage& stage : state_->stages) {
-    for (Features& features : pair) {
-      state_->observer.throw_if_cancelled();
-      if (stage.pools_first) features = max_pool(features);
-      features = stage.convolution(features);
-    }
-    total += feature_distance(pair[0], pair[1], stage.channel_weights);
-  }
-  return total;
+  return over_backdrops(a, b, *state_).second;
 }
 
 }  // namespace linocut

@@ -5,7 +5,7 @@
 
 #include "core/parallel.h"
 #include "core/portable.h"
-#include "image/checks.h"
+#include "image/backdrop.h"
 #include "linocut/compare.h"
 
 namespace linocut {
@@ -71,18 +71,14 @@ LINOCUT_VECTORIZED double row_similarity(const uint8_t* a, const uint8_t* b, siz
   return total / count;
 }
 
-}  // namespace
-
-double psnr(const Image& a, const Image& b) {
-  check_pair("PSNR", a, b, 1);
+double opaque_psnr(const Image& a, const Image& b) {
   const int64_t squares =
       std::transform_reduce(a.pixels.begin(), a.pixels.end(), b.pixels.begin(), int64_t{0},
                             std::plus(), [](int64_t p, int64_t q) { return (p - q) * (p - q); });
   return squares == 0 ? INFINITY : 10 * std::log10(kPeak * kPeak * a.pixels.size() / squares);
 }
 
-double ssim(const Image& a, const Image& b) {
-  check_pair("SSIM", a, b, kWindow);
+double opaque_ssim(const Image& a, const Image& b) {
   // Rounding must not fail equal images at a limit of 1.
   if (a.pixels == b.pixels) return 1;
   const Window window = gaussian_window();
@@ -92,6 +88,18 @@ double ssim(const Image& a, const Image& b) {
     rows[y] = row_similarity(&a.pixels[y * stride], &b.pixels[y * stride], stride, window);
   });
   return std::reduce(rows.begin(), rows.end()) / rows.size();
+}
+
+}  // namespace
+
+double psnr(const Image& a, const Image& b) {
+  check_pair("PSNR", a, b, 1);
+  return over_backdrops(a, b, opaque_psnr).first;
+}
+
+double ssim(const Image& a, const Image& b) {
+  check_pair("SSIM", a, b, kWindow);
+  return over_backdrops(a, b, opaque_ssim).first;
 }
 
 }  // namespace linocut

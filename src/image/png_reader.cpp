@@ -1,7 +1,9 @@
 #include <spng.h>
 
+#include <algorithm>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "core/fail.h"
 #include "core/file.h"
@@ -30,9 +32,20 @@ Image read_png(const fs::path& path) {
     fail("{}: is {}x{}, and an image may have at most {} pixels. Crop it or scale it down.",
          path.string(), header.width, header.height, kMaxPixels);
   }
-  Image image{static_cast<int>(header.width), static_cast<int>(header.height)};
-  image.pixels.resize(kRgb * image.width * image.height);
-  check(spng_decode_image(png.get(), image.pixels.data(), image.pixels.size(), SPNG_FMT_RGB8, 0));
+  const size_t count = size_t{header.width} * header.height;
+  Image image{.width = static_cast<int>(header.width),
+              .height = static_cast<int>(header.height),
+              .pixels = std::vector<uint8_t>((kRgb + 1) * count),
+              .alpha = std::vector<uint8_t>(count)};
+  uint8_t* samples = image.pixels.data();
+  check(
+      spng_decode_image(png.get(), samples, image.pixels.size(), SPNG_FMT_RGBA8, SPNG_DECODE_TRNS));
+  for (size_t i = 0; i < count; ++i) {
+    image.alpha[i] = samples[(kRgb + 1) * i + kRgb];
+    for (size_t c = 0; c < kRgb; ++c) samples[kRgb * i + c] = samples[(kRgb + 1) * i + c];
+  }
+  image.pixels.resize(kRgb * count);
+  if (std::ranges::min(image.alpha) == UINT8_MAX) image.alpha = {};
   return image;
 }
 
