@@ -4,6 +4,7 @@
 #include "checkpoint/checksums.h"
 #include "core/fail.h"
 #include "engine/recipes.h"
+#include "engine/vocabulary.h"
 
 namespace linocut {
 namespace {
@@ -15,13 +16,8 @@ void copy_descriptions(const OpenModel& model, CheckpointWriter& writer) {
                                                    : "/config.json";
     writer.add_text(name + suffix, config.source());
   }
-  const std::vector<fs::path> tokenizer = model.files().tokenizer_files();
-  for (const fs::path& file : tokenizer) {
-    // A lone file may have any name.
-    writer.add_text(
-        "tokenizer/" + (tokenizer.size() == 1 ? "tokenizer.json" : file.filename().string()),
-        read_file(file));
-  }
+  for (const auto& [name, text] : tokenizer_texts(model.files()))
+    writer.add_text("tokenizer/" + name, text);
 }
 
 }  // namespace
@@ -34,6 +30,7 @@ ModelInfo quantize(const PipelineOptions& options, const fs::path& output, bool 
   OpenModel model(source, observer);
   model.tokenizer();
   model.bind(Foreign::kDecode);
+  check_not_an_input(output, model.files().paths());
   check_sha256(model.pinned_hashes(), observer);
   // Before calibration, so that a folder which cannot be written is reported first.
   CheckpointWriter writer(output, replace, observer);
