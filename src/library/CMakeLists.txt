@@ -1,5 +1,5 @@
 # All the layers as one shared library, under the program, the Python package and other projects.
-add_library(linocut_library SHARED c_api.cpp)
+add_library(linocut_library SHARED c_api.cpp openmp.cpp)
 foreach(layer ${LINOCUT_LAYERS})
   target_sources(linocut_library PRIVATE $<TARGET_OBJECTS:linocut_${layer}>)
   target_link_libraries(linocut_library PRIVATE linocut_${layer})
