@@ -1,13 +1,16 @@
 """`generate --prompts`."""
 
 import json
+import os
+import shutil
 import signal
 import subprocess
 import time
 
 import pytest
 from PIL import Image
-from programs import BUILD, assert_refused, contents, draw, linocut, run
+from programs import BUILD, ROOT, assert_refused, contents, draw, edit_json, linocut, run, small_image
+from test_lora import Adapter, large_layers
 
 PROMPTS = ["a red circle", "{red|blue} square 🦊", "a green triangle"]
 
@@ -26,15 +29,6 @@ def test_each_line_is_what_generate_draws(tmp_path):
     assert files[0].read_bytes() == draw("demo", tmp_path / "a.png", "-p", PROMPTS[1])
     options = ["-p", "a\nb", "-W", 48, "-H", 32, "--steps", 3, "--cfg", 2.5, "--seed", 10]
     assert files[2].read_bytes() == draw("demo", tmp_path / "a.png", *options)
-
-
-@pytest.mark.parametrize("as_json", [False, True])
-def test_files_as_people_save_them(as_json, tmp_path):
-    lines = [json.dumps({"prompt": prompt}) for prompt in PROMPTS] if as_json else PROMPTS
-    linocut(*batch(tmp_path, "\n".join(PROMPTS) + "\n", "--seed", 1))
-    for text in ("\ufeff" + "\r\n".join(lines), "\n \n" + " \t\n\n".join(lines) + "\n\n", "\r\ufeff".join(lines)):
-        report = linocut(*batch(tmp_path, text, "--seed", 1))
-        assert (report["files"], report["skipped"]) == ([], 3)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
@@ -68,12 +62,89 @@ def test_a_change_draws_anew_and_replaces_nothing(tmp_path):
     assert first.items() <= contents(tmp_path / "out").items()
 
 
-def test_a_model_that_was_written_again_draws_anew(tmp_path):
-    command = batch(tmp_path, "a")
-    command[command.index("demo")] = tmp_path / "model"
-    for scheme in ("fp8", "int8"):
+def on(model, command):
+    return [model if argument == "demo" else argument for argument in command]
+
+
+def drawn_twice(command, **options):
+    return [len(linocut(*command, **options)["files"]) for _ in range(2)]
+
+
+def test_a_checkpoint_that_was_written_again_draws_anew(tmp_path):
+    for scheme in ("fp8", "fp8-weight-only"):
         linocut("quantize", "-m", "demo", "-o", tmp_path / "model", "--scheme", scheme, "--force")
-        assert [len(linocut(*command)["files"]) for _ in range(2)] == [1, 0]
+        assert drawn_twice(on(tmp_path / "model", batch(tmp_path, "a"))) == [1, 0]
+
+
+def test_any_file_that_the_model_uses_draws_anew_and_no_other(tmp_path):
+    model = shutil.copytree(ROOT / "demo/model", tmp_path / "model")
+    command = on(model, batch(tmp_path, "a"))
+    linocut(*command)
+    (model / "transformer/notes.txt").write_text("mine")
+    assert linocut(*command)["skipped"] == 1
+    for path in model.glob("*/*.safetensors"):
+        # With the same size and date, as from an archive.
+        status, data = path.stat(), bytearray(path.read_bytes())
+        data[len(data) // 8 * 4] ^= 1
+        path.write_bytes(data)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        assert drawn_twice(command) == [1, 0], path
+    for name in ("scheduler/scheduler_config.json", "vae/config.json", "tokenizer/tokenizer.json"):
+        edit_json(model / name)
+        assert drawn_twice(command) == [1, 0], name
+
+
+def test_a_picture_that_is_not_whole_is_drawn_again(tmp_path):
+    command = batch(tmp_path, "a\nb\nc\nd", "--seed", 1)
+    files = linocut(*command)["files"]
+    whole = contents(tmp_path / "out")
+    os.truncate(files[0], 0)
+    os.truncate(files[1], 200)
+    os.truncate(files[2], 200)
+    os.truncate(files[2], 4000)
+    assert linocut(*command)["files"] == files[:3] and contents(tmp_path / "out") == whole
+
+
+def test_a_tag_in_a_prompt_applies_a_lora(base, tmp_path):
+    def drawn(*options):
+        return draw(base.folder, tmp_path / "a.png", *options, cwd=tmp_path)
+
+    ink = Adapter(base.pipeline.transformer, large_layers(base)).save(tmp_path / "ink.safetensors")
+    expected = drawn("--lora", f"{ink}:0.8")
+    assert drawn("-p", "a red <lora:ink:0.8> fox") == drawn("-p", f"<LoRA:{ink}:.8> a red fox") == expected
+    assert drawn("-p", "a red fox <lora:ink:0.8>", "--lora", ink) == expected
+    assert drawn("-p", "a red fox<lyco:ink>") == drawn("--lora", ink) != expected
+
+    command = on(base.folder, batch(tmp_path, "a red fox <lora:ink:0.8>", "--seed", 5, "--cfg", 1))
+    assert drawn_twice(command, cwd=tmp_path) == [1, 0] and list(contents(tmp_path / "out").values()) == [expected]
+    Adapter(base.pipeline.transformer, large_layers(base), seed=1).save(ink)
+    assert drawn_twice(command, cwd=tmp_path) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "options, words",
+    [
+        (["-p", "a <lora:absent:0.8>"], "absent"),
+        (["-p", "a <lora:ink:0,8>"], "<lora:NAME:0.8>"),
+        (["-p", "a <lora:ink:0.8"], "<lora:NAME:0.8>"),
+        (["-p", "a <lo<lora:ink>ra:other>"], "<lora:NAME:0.8>"),
+        (["--negative-prompt", "<lora:ink>"], "negative prompt"),
+    ],
+)
+def test_a_tag_is_never_drawn_as_words(options, words, tmp_path):
+    assert_refused(small_image("demo", *options), words, cwd=tmp_path)
+
+
+def test_a_cut_prompt_shows_in_the_report(tmp_path):
+    short, long, longer = linocut(*batch(tmp_path, "a\n" + "a " * 600 + "\n" + "a " * 610))["images"]
+    assert short["cut_tokens"] == 0 and 0 < long["cut_tokens"] == longer["cut_tokens"] - 10
+
+
+@pytest.mark.parametrize("own, spins", [({}, 1000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "passive"}, 0)])
+def test_idle_threads_soon_give_up_their_cores(own, spins, tmp_path):
+    kept = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    result = run("linocut", *batch(tmp_path, "a"), env=kept | own | {"OMP_DISPLAY_ENV": "verbose"})
+    assert f"GOMP_SPINCOUNT = '{spins}'" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -102,8 +173,6 @@ def test_a_bad_line_is_found_before_any_is_drawn(line, words, tmp_path):
 def test_usage(tmp_path):
     assert_refused(batch(tmp_path, " \n"), "has no prompts")
     assert_refused(batch(tmp_path, '"a"', name="a.jsonl"), "line 1", "JSON object")
-    assert_refused(batch(tmp_path, '[\n{"prompt": "a"}\n]', name="a.json"), "line 1", "on each line")
-    assert_refused(batch(tmp_path, "prompt,seed\na,1", name="a.csv"), "JSON Lines")
     assert run("linocut", *batch(tmp_path, "a", "-p", "b")).returncode == 2
     assert run("linocut", "generate", "-m", "demo").returncode == 2
     assert "name a folder" in run("linocut", "generate", "-m", "demo", "--prompts", "a", "-o", "a.png").stderr

@@ -1,9 +1,14 @@
 #include <fmt/format.h>
 
+#include <functional>
 #include <future>
+#include <optional>
+#include <utility>
 
 #include "commands.h"
 #include "requests/batch.h"
+#include "requests/lora_tags.h"
+#include "requests/prompt_list.h"
 
 namespace linocut::cli {
 namespace {
@@ -13,18 +18,24 @@ fs::path numbered(const fs::path& path, int number) {
          fmt::format("{}-{}{}", path.stem().string(), number, path.extension().string());
 }
 
-// Names the images. Only a name that the user gave may replace a file.
-class OutputNames {
+// Only a name that the user gave may replace a file.
+class Outputs {
  public:
-  OutputNames(const std::string& output, int count) : given_(output), count_(count) {
+  Outputs(const std::string& output, int count) : given_(output), count_(count) {
     check_writable(output.empty() ? numbered(kDefault, 0) : given_);
   }
 
-  fs::path next() {
-    if (!given_.empty()) return count_ == 1 ? given_ : numbered(given_, ++number_);
+  fs::path write(const Image& image) {
+    if (!given_.empty()) {
+      fs::path path = count_ == 1 ? given_ : numbered(given_, ++number_);
+      write_png(image, path);
+      return path;
+    }
+    StagedPath staged(kDefault);
+    staged.write(encode_png(image));
     for (;;) {
       fs::path path = ++number_ == 1 ? kDefault : numbered(kDefault, number_);
-      if (!fs::exists(fs::symlink_status(path))) return path;
+      if (staged.commit_as(path)) return path;
     }
   }
 
@@ -39,18 +50,18 @@ class OutputNames {
 // Draws images, and writes each while the next is drawn.
 class Drawings {
  public:
+  // Gives the image's file, unless the image was not wanted after all.
+  using Write = std::function<std::optional<fs::path>(const Image&)>;
+
   explicit Drawings(Pipeline& pipeline) : pipeline_(pipeline) {}
 
-  void draw(const Series& series, const std::function<fs::path()>& next_name) {
+  void draw(const Series& series, const Write& write) {
     series.draw(pipeline_, [&](Picture picture) {
-      images_.push_back(timing_fields(picture.timings));
-      images_.back().update({{"seed", picture.seed}, {"strips", picture.strips}});
       finish_writing();
-      writing_ = std::async(std::launch::async, [next_name, image = std::move(picture.image)] {
-        fs::path path = next_name();
-        write_png(image, path);
-        return path;
-      });
+      images_.push_back(timing_fields(picture.timings));
+      images_.back().update(
+          {{"seed", picture.seed}, {"strips", picture.strips}, {"cut_tokens", picture.cut_tokens}});
+      writing_ = std::async(std::launch::async, write, std::move(picture.image));
     });
   }
 
@@ -71,13 +82,18 @@ class Drawings {
 
  private:
   void finish_writing() {
-    if (writing_.valid()) files_.push_back(writing_.get());
+    if (!writing_.valid()) return;
+    if (const std::optional<fs::path> file = writing_.get()) {
+      files_.push_back(*file);
+    } else {
+      images_.erase(images_.size() - 1);
+    }
   }
 
   Pipeline& pipeline_;
   Fields images_ = Fields::array();
   std::vector<std::string> files_;
-  std::future<fs::path> writing_;
+  std::future<std::optional<fs::path>> writing_;
 };
 
 Report run_batch(const Arguments& arguments, Terminal& terminal) {
@@ -90,22 +106,24 @@ Report run_batch(const Arguments& arguments, Terminal& terminal) {
                  arguments.pipeline, pipeline);
   const Settings first = pipeline.settle(entries[0].series.request);
   const size_t total = entries.size();
-  int64_t skipped = 0;
-  std::erase_if(entries, [&](const BatchEntry& entry) {
-    const size_t missing = entry.missing_from(folder).size();
-    skipped += entry.series.count - missing;
-    return missing == 0;
-  });
+  int64_t wanted = 0;
+  for (const BatchEntry& entry : entries) wanted += entry.series.count;
+  std::erase_if(entries,
+                [&](const BatchEntry& entry) { return entry.missing_from(folder).empty(); });
   load_for(entries, pipeline);
   Drawings drawings(pipeline);
   for (const BatchEntry& entry : entries) {
     terminal.print(fmt::format("prompt {} of {}", entry.number, total));
-    for (const auto& [path, seed] : entry.missing_from(folder))
-      drawings.draw({entry.series.request, seed}, [path = path] { return path; });
+    for (const auto& [path, seed] : entry.missing_from(folder)) {
+      drawings.draw({entry.series.request, seed}, [path](const Image& image) {
+        return add_to_batch(path, encode_png(image)) ? std::optional(path) : std::nullopt;
+      });
+    }
   }
+  Report report = drawings.report(first, watch, terminal);
+  const int64_t skipped = wanted - report.fields["files"].size();
   if (skipped > 0)
     terminal.notice(fmt::format("{} images were in {} already.", skipped, folder.string()));
-  Report report = drawings.report(first, watch, terminal);
   report.fields["skipped"] = skipped;
   return report;
 }
@@ -115,14 +133,16 @@ Report run_batch(const Arguments& arguments, Terminal& terminal) {
 Report run_generate(const Arguments& arguments, Terminal& terminal) {
   if (!arguments.prompts.empty()) return run_batch(arguments, terminal);
   const Stopwatch watch;
-  OutputNames names(arguments.output, arguments.count);
-  Pipeline pipeline(arguments.pipeline, terminal);
+  Outputs outputs(arguments.output, arguments.count);
   Series series{arguments.request, arguments.seed, arguments.count};
   series.seed = series.first_seed();
+  series.request.prompt = prompt_from(series.request.prompt);
+  take_lora_tags(series.request);
+  Pipeline pipeline(arguments.pipeline, terminal);
   const Settings settings = pipeline.settle(series.request);
   terminal.print(fmt::format("{}, seed {}", describe(pipeline.info(), settings), *series.seed));
   Drawings drawings(pipeline);
-  drawings.draw(series, [&names] { return names.next(); });
+  drawings.draw(series, [&outputs](const Image& image) { return outputs.write(image); });
   return drawings.report(settings, watch, terminal);
 }
 

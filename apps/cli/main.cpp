@@ -2,7 +2,12 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <iostream>
 
+#include "core/fail.h"
 #include "core/json.h"
 #include "options.h"
 
@@ -38,12 +43,12 @@ int execute(const Command& command, const Arguments& arguments, bool json) {
   Terminal terminal;
   const auto report_failure = [&](const std::string& message, int status) {
     terminal.print("linocut: " + message);
-    if (json) fmt::print("{}\n", to_text(Fields{{"error", message}}));
+    if (json) std::cout << to_text(Fields{{"error", message}}) << '\n';
     return status;
   };
   try {
     const Report report = command.run(arguments, terminal);
-    fmt::print("{}", json ? to_text(report.fields) + "\n" : report.text);
+    std::cout << (json ? to_text(report.fields) + "\n" : report.text);
     return report.passed ? 0 : kFailed;
   } catch (const Cancelled& stop) {
     return report_failure(stop.what(), kSignalled + Terminal::stop_signal());
@@ -81,7 +86,10 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return linocut::cli::run(argc, argv);
+    const int status = linocut::cli::run(argc, argv);
+    if (!std::cout.flush() && status == 0)
+      linocut::fail("standard output: cannot write: {}. Send it elsewhere.", std::strerror(errno));
+    return status;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "linocut: %s\n", error.what());
     return linocut::cli::kFailed;

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "hub/names.h"
+#include "requests/lora_tags.h"
 #include "requests/series.h"
 
 namespace linocut::cli {
@@ -106,7 +107,8 @@ CLI::Option* add_model(CLI::App& command, PipelineOptions& options,
   ModelSource& source = options.source;
   auto* model = command.add_option(
       name, source.model,
-      "A folder, a transformer's file, demo, or a hub id: org/name[/path][@revision]");
+      "A folder, a transformer's file (in ComfyUI's folders, that is enough), an all-in-one "
+      "checkpoint, demo, a variant's name, or a hub id: org/name[/path][@revision]");
   for (const char* flag : {"--transformer", "--text-encoder", "--vae", "--tokenizer"})
     add_named(command, flag, options, "A file, folder or id to use instead")->needs(model);
   command.add_option("--variant", source.variant,
@@ -166,7 +168,7 @@ void add_loras(CLI::App& command, const std::string& help,
 }
 
 void add_loras(CLI::App& command, Request& request) {
-  add_loras(command, "FILE[:WEIGHT], and may be repeated",
+  add_loras(command, "FILE[:WEIGHT], or a name in ComfyUI's loras, and may be repeated",
             [&request](const std::string& text) { request.loras.push_back(parse_lora(text)); });
 }
 
@@ -201,10 +203,12 @@ void add_sampling(CLI::App& command, Arguments& arguments) {
 
 void add_generate(CLI::App& command, Arguments& arguments) {
   add_model(command, arguments.pipeline)->required();
-  auto* prompt = command.add_option("-p,--prompt", arguments.request.prompt, "What to draw");
+  auto* prompt = command.add_option("-p,--prompt", arguments.request.prompt,
+                                    "What to draw, or - to read that from standard input");
   command
-      .add_option("--prompts", arguments.prompts,
-                  "A file with a prompt, or a JSON object, on each line")
+      .add_option(
+          "--prompts", arguments.prompts,
+          "A list of them: lines, JSON, or a table with a prompt column. - is standard input")
       ->excludes(prompt);
   command.add_option("--negative-prompt", arguments.request.negative_prompt,
                      "What to avoid, with --cfg above 1");
@@ -231,7 +235,8 @@ void add_generate(CLI::App& command, Arguments& arguments) {
 void add_quantize(CLI::App& command, Arguments& arguments) {
   add_model(command, arguments.pipeline)->required();
   command.add_option("-o,--output", arguments.output, "The new checkpoint's folder")->required();
-  command.add_flag("--force", arguments.force, "Replace a checkpoint in that folder, or that file");
+  command.add_flag("--force", arguments.force,
+                   "Replace the files of a checkpoint in that folder, or that file");
   add_choice(command, "--format", arguments.for_comfy, {{"linocut", false}, {"comfy", true}},
              "A checkpoint, or the transformer as one file for ComfyUI [linocut]");
   Quantization& quantization = arguments.pipeline.quantization;
@@ -244,7 +249,7 @@ void add_quantize(CLI::App& command, Arguments& arguments) {
   });
   add_layer_choices(command, quantization);
   command.add_option("--calibration-prompts", arguments.calibration_prompts,
-                     "A file with one on each line [built in]");
+                     "A list, as for generate --prompts [built in]");
   add_integer<int>(command, "--calibration-size", quantization.calibration.side,
                    "The side of their images [512]");
   add_schedule(command, arguments);
@@ -282,7 +287,8 @@ void add_verify(CLI::App& command, Arguments& arguments) {
 
 void add_inspect(CLI::App& command, Arguments& arguments) {
   command
-      .add_option("path", arguments.pipeline.source.model, "A model's folder, or a file of weights")
+      .add_option("path", arguments.pipeline.source.model,
+                  "A model's folder, a file of weights, an adapter, or ComfyUI's folder")
       ->required();
 }
 
@@ -323,8 +329,7 @@ void add_serve(CLI::App& command, Arguments& arguments) {
       command, "[NAME=]FILE that requests may ask for by name, and may be repeated",
       [&options](const std::string& text) {
         const size_t equals = std::filesystem::exists(text) ? text.npos : text.find('=');
-        const std::string name = equals == text.npos ? std::filesystem::path(text).stem().string()
-                                                     : text.substr(0, equals);
+        const std::string name = equals == text.npos ? name_of_lora(text) : text.substr(0, equals);
         if (!options.loras.emplace(name, text.substr(equals + 1)).second)
           throw CLI::ValidationError("--lora", "two are named " + name + ". Write NAME=FILE.");
       });

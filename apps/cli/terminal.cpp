@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdio>
 
 namespace linocut::cli {
 namespace {
@@ -14,6 +15,9 @@ constexpr const char* kClearLine = "\r\033[K";
 
 std::atomic<int> received_signal = 0;
 
+// A log that is full, or that nobody reads any more, is no reason to lose the work.
+void show(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
 }  // namespace
 
 Terminal::Terminal() : interactive_(isatty(STDERR_FILENO) != 0) {
@@ -22,7 +26,8 @@ Terminal::Terminal() : interactive_(isatty(STDERR_FILENO) != 0) {
   action.sa_flags = SA_RESETHAND;  // so a second Ctrl-C stops at once
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
-  // Past a file size limit, a write should fail like any other, not kill the process.
+  // Past a file size limit or into a closed pipe, a write should fail, not kill the process.
+  std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
@@ -39,7 +44,7 @@ void Terminal::progress(std::string_view stage, int64_t done, int64_t total) {
       interactive_ ? fresh || since_drawn_.seconds() > 0.05 : since_drawn_.seconds() > 5;
   if (!due && !(interactive_ && done == total)) return;
   since_drawn_.lap();
-  if (interactive_ && done == total) return fmt::print(stderr, "{}", kClearLine);
+  if (interactive_ && done == total) return show(kClearLine);
 
   const double share = total > 0 ? static_cast<double>(done) / total : 0;
   std::string line =
@@ -48,7 +53,7 @@ void Terminal::progress(std::string_view stage, int64_t done, int64_t total) {
   if (done > 0 && stage_watch_.seconds() > 1) {
     line += fmt::format(", {:.0f} s left", stage_watch_.seconds() * (1 / share - 1));
   }
-  fmt::print(stderr, "{}{}{}", interactive_ ? kClearLine : "", line, interactive_ ? "" : "\n");
+  show(interactive_ ? kClearLine + line : line + "\n");
 }
 
 void Terminal::notice(std::string_view message) {
@@ -58,7 +63,7 @@ void Terminal::notice(std::string_view message) {
 }
 
 void Terminal::print(std::string_view line) {
-  fmt::print(stderr, "{}{}\n", interactive_ ? kClearLine : "", line);
+  show(fmt::format("{}{}\n", interactive_ ? kClearLine : "", line));
 }
 
 }  // namespace linocut::cli

@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "core/file.h"
+#include "requests/prompt_list.h"
 
 namespace linocut::cli {
 namespace {
@@ -37,6 +38,7 @@ Report run_verify(const Arguments& arguments, Terminal& terminal) {
   if (!against.model.empty()) options.against = against;
   options.device = arguments.pipeline.device;
   options.request = arguments.request;
+  for (std::string& prompt : options.prompts) prompt = prompt_from(prompt);
   options.measure_layers = !arguments.output.empty();
   if (!arguments.output.empty()) check_writable(arguments.output);
   const Verification found = verify(options, terminal);

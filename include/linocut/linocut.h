@@ -36,7 +36,7 @@ typedef struct {
 
 /* A size, step count or scale of 0 is the model's own. */
 typedef struct {
-  const char* prompt;
+  const char* prompt;          /* in which <lora:NAME:WEIGHT> adds a LoRA */
   const char* negative_prompt; /* optional */
   int width, height, steps;
   float cfg; /* the usual guidance scale: 1 is off */
@@ -51,6 +51,7 @@ typedef struct {
   const uint8_t* rgb;     /* [height, width, 3] */
   const uint8_t* alpha;   /* [height, width], or NULL */
   const char* parameters; /* the prompt and the settings */
+  int cut_tokens;         /* that the prompts had beyond what the model reads */
 } linocut_image;
 
 /* Loads a model. `options` and `observer` may be NULL, and are copied. */

@@ -1,13 +1,9 @@
 #include "engine/prompts.h"
 
-#include "core/fail.h"
-#include "tokenizer/unicode.h"
-
 namespace linocut {
 namespace {
 
 constexpr int kVerificationPrompts = 2;  // the last ones
-constexpr const char* kBlanks = " \t\v\f";
 
 std::vector<std::string> all_prompts(const OpenModel& model) {
   if (model.variant() != nullptr && !model.variant()->prompts.empty())
@@ -42,35 +38,6 @@ std::vector<std::string> calibration_prompts(const OpenModel& model) {
 std::vector<std::string> verification_prompts(const OpenModel& model) {
   const std::vector<std::string> all = all_prompts(model);
   return {all.end() - kVerificationPrompts, all.end()};
-}
-
-std::vector<Line> read_lines(const fs::path& path) {
-  const std::string text = read_file(path);
-  if (const size_t valid = std::min(valid_utf8_length(text), text.find('\0'));
-      valid < text.size()) {
-    fail("{}: is not UTF-8 text at byte {}. Save it as UTF-8.", path.string(), valid);
-  }
-  std::vector<Line> lines;
-  std::string_view rest = text;
-  for (int number = 1; !rest.empty(); ++number) {
-    // Files that were joined each bring their own mark.
-    if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
-    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    rest.remove_prefix(line.size());
-    rest.remove_prefix(rest.starts_with("\r\n") ? 2 : !rest.empty());
-    const size_t first = line.find_first_not_of(kBlanks);
-    if (first == line.npos) continue;
-    lines.push_back(
-        {number, std::string(line.substr(first, line.find_last_not_of(kBlanks) + 1 - first))});
-  }
-  if (lines.empty()) fail("{}: has no prompts. Write one on each line.", path.string());
-  return lines;
-}
-
-std::vector<std::string> read_prompts(const fs::path& path) {
-  std::vector<std::string> prompts;
-  for (Line& line : read_lines(path)) prompts.push_back(std::move(line.text));
-  return prompts;
 }
 
 }  // namespace linocut

@@ -8,12 +8,4 @@ namespace linocut {
 std::vector<std::string> calibration_prompts(const OpenModel& model);
 std::vector<std::string> verification_prompts(const OpenModel& model);
 
-struct Line {
-  int number;
-  std::string text;
-};
-
-// The lines of a file of prompts that are not blank, trimmed.
-std::vector<Line> read_lines(const fs::path& path);
-
 }  // namespace linocut

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "linocut/linocut.h"
 #include "linocut/pipeline.h"
+#include "requests/lora_tags.h"
 
 namespace linocut {
 namespace {
@@ -29,10 +30,13 @@ class Callbacks final : public Observer {
 };
 
 struct OwnedImage : linocut_image {
-  explicit OwnedImage(Image made) : linocut_image{}, image(std::move(made)) {
-    static_cast<linocut_image&>(*this) = {image.width, image.height, image.pixels.data(),
+  explicit OwnedImage(Result made) : linocut_image{}, image(std::move(made.image)) {
+    static_cast<linocut_image&>(*this) = {image.width,
+                                          image.height,
+                                          image.pixels.data(),
                                           image.alpha.empty() ? nullptr : image.alpha.data(),
-                                          image.parameters.c_str()};
+                                          image.parameters.c_str(),
+                                          made.cut_tokens};
   }
 
   Image image;
@@ -74,6 +78,7 @@ Request to_request(const linocut_request& given) {
     const linocut_lora& lora = required(given.loras, "the list of LoRAs")[i];
     request.loras.push_back({required(lora.file, "a LoRA's file"), lora.weight});
   }
+  take_lora_tags(request);
   return request;
 }
 
@@ -114,7 +119,7 @@ linocut_status linocut_generate(linocut_pipeline* pipeline, const linocut_reques
     *required(image, "the place for the image") = nullptr;
     required(pipeline, "the pipeline")->callbacks.resume();
     const linocut::Request asked = linocut::to_request(*required(request, "the request"));
-    *image = new linocut::OwnedImage(pipeline->pipeline.generate(asked).image);
+    *image = new linocut::OwnedImage(pipeline->pipeline.generate(asked));
   });
 }
 

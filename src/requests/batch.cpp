@@ -1,42 +1,53 @@
 #include "requests/batch.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 
 #include "checkpoint/checksums.h"
+#include "checkpoint/location.h"
 #include "core/fail.h"
-#include "engine/prompts.h"
-#include "hub/hub.h"
+#include "requests/prompt_list.h"
 
 namespace linocut {
 namespace {
 
-// A prompt may begin with a brace, as in "{red|blue} circle".
-bool is_json(const std::string& line, const fs::path& path) {
-  const size_t second = line.find_first_not_of(" \t", 1);
-  return path.extension() == ".jsonl" || path.extension() == ".json" ||
-         (line[0] == '{' && second != line.npos && line[second] == '"');
+// Copying a folder, or losing power, can leave a picture empty or cut short.
+bool is_whole_png(const fs::path& path) {
+  using namespace std::string_view_literals;
+  constexpr std::string_view kLastChunk = "\0\0\0\0IEND\xae\x42\x60\x82"sv;
+  if (!fs::is_regular_file(path)) return false;
+  const File file = File::open(path);
+  const int64_t start = file.size() - std::ssize(kLastChunk);
+  return start > 0 && file.read(start, kLastChunk.size()) == kLastChunk;
 }
 
-// Whatever writes a model's folder again also writes its index or its config.
-std::string identity_of(const std::string& source) {
-  const fs::path path = source;
-  const std::string stamps =
-      stamp_of(path) + stamp_of(path / "model_index.json") + stamp_of(path / "config.json");
-  return stamps.empty() ? source : stamps;
+struct FoundLora {
+  std::string file;  // by which another process finds it
+  std::string stamp;
+};
+
+FoundLora find_lora(const Lora& lora, const Pipeline& pipeline) {
+  const std::string file = pipeline.find(lora).file;
+  Observer silent;
+  const Location location = Location::resolve(file, silent);
+  if (!location.repository().empty()) return {file, file + location.revision()};
+  std::string stamp = stamp_of(file);
+  // Of PEFT's folder, where a trainer also keeps its logs.
+  for (const std::string& name : names_in(file)) {
+    if (name.starts_with("adapter_")) stamp += stamp_of(location.path() / name);
+  }
+  return {file, stamp};
 }
 
 // Not the device or its memory, so that a batch can go on elsewhere.
-Json identity_of(const PipelineOptions& options) {
-  Json identity{identity_of(options.source.model), options.source.vae_in_f32,
-                name_of(options.quantization.transformer),
-                name_of(options.quantization.text_encoder), options.attention};
-  for (const auto& [component, source] : options.source.replacements)
-    identity.push_back({component, identity_of(source)});
-  return identity;
+std::string identity_of(const PipelineOptions& options, const Pipeline& pipeline) {
+  return xxh3_of(to_text(Json{pipeline.stamp(), pipeline.info().variant, options.source.vae_in_f32,
+                              name_of(options.quantization.transformer),
+                              name_of(options.quantization.text_encoder), options.attention}));
 }
 
-std::string fingerprint_of(Series series, const Settings& settings, const Json& model) {
+std::string fingerprint_of(Series series, const Settings& settings, const Json& sources) {
   Request& request = series.request;
   request.width = settings.width;
   request.height = settings.height;
@@ -44,9 +55,9 @@ std::string fingerprint_of(Series series, const Settings& settings, const Json& 
   request.cfg = settings.cfg;
   request.guidance_scale.reset();
   request.uncond_skip_layers = settings.uncond_skip_layers;
-  for (Lora& lora : request.loras) lora.file = identity_of(lora.file);
+  for (Lora& lora : request.loras) lora.file.clear();
   series.count = 1;
-  return xxh3_of(to_text(Json{model, to_fields(series)})).substr(0, 8);
+  return xxh3_of(to_text(Json{sources, to_fields(series)})).substr(0, 8);
 }
 
 }  // namespace
@@ -56,38 +67,38 @@ std::vector<BatchEntry::Missing> BatchEntry::missing_from(const fs::path& folder
   std::vector<Missing> missing;
   for (int i = 0; i < series.count; ++i) {
     const fs::path file = folder / fmt::format("{:05}-{}-{}.png", number, i + 1, fingerprint);
-    if (!fs::exists(file)) missing.push_back({file, seed + i});
+    if (!is_whole_png(file)) missing.push_back({file, seed + i});
   }
   return missing;
 }
 
 std::vector<BatchEntry> read_batch(const fs::path& path, const Series& defaults,
                                    const PipelineOptions& options, const Pipeline& pipeline) {
-  if (path.extension() == ".csv" || path.extension() == ".tsv")
-    fail("{}: is a table. Save its prompts alone as .txt, or its rows as JSON Lines.",
-         path.string());
-  const Json model = identity_of(options);
+  const std::string model = identity_of(options, pipeline);
+  std::map<std::string, FoundLora> loras;
   std::vector<BatchEntry> entries;
-  for (const auto& [number, line] : read_lines(path)) {
-    const std::string place = fmt::format("{}, line {}", path.string(), number);
-    const Json fields = is_json(line, path)
-                            ? parse_json_object(line, place, "Write one whole object on each line.")
-                            : Json{{"prompt", line}};
-    try {
-      Series series = read_series(fields, defaults);
-      for (Lora& lora : series.request.loras) {
-        // Another process may draw it.
-        if (fs::exists(lora.file)) lora.file = fs::absolute(lora.file);
-        if (!fs::exists(lora.file) && !parse_hub_id(lora.file))
-          fail("{}: no such file. Name a LoRA's file.", lora.file);
-      }
-      entries.push_back({series, place, static_cast<int>(entries.size()) + 1,
-                         fingerprint_of(series, pipeline.settle(series.request), model)});
-    } catch (const Error& error) {
-      fail("{}: {}", place, error.what());
+  for_each_prompt(path, [&](const Json& fields, const std::string& place) {
+    Series series = read_series(fields, defaults);
+    Json sources = Json::array({model});
+    for (Lora& lora : series.request.loras) {
+      if (!loras.contains(lora.file)) loras[lora.file] = find_lora(lora, pipeline);
+      const FoundLora& found = loras[lora.file];
+      sources.push_back(found.stamp);
+      lora.file = found.file;
     }
-  }
+    entries.push_back({series, place, static_cast<int>(entries.size()) + 1,
+                       fingerprint_of(series, pipeline.settle(series.request), sources)});
+  });
   return entries;
+}
+
+bool add_to_batch(const fs::path& file, std::string_view png) {
+  StagedPath staged(file);
+  staged.write(png);
+  if (staged.commit_as(file)) return true;
+  if (is_whole_png(file)) return false;
+  staged.commit();
+  return true;
 }
 
 void load_for(std::span<const BatchEntry> entries, Pipeline& pipeline) {

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <random>
 
+#include "requests/lora_tags.h"
+
 namespace linocut {
 namespace {
 
@@ -135,6 +137,7 @@ Series read_series(const Json& fields, Series series) {
       throw FieldError(other, fmt::format("{} and {} set the same thing. Give one.", one, other));
   }
   if (!given("prompt")) throw FieldError("prompt", "prompt is missing. Say what to draw.");
+  take_lora_tags(series.request);
   return series;
 }
 

@@ -36,7 +36,8 @@ class FieldError : public Error {
   std::string field_;
 };
 
-// A field that is missing or null keeps its value in `series`. Only the prompt is required.
+// A field that is missing or null keeps its value in `series`. Only the prompt is required,
+// and its LoRAs' tags are taken out of it.
 Series read_series(const Json& fields, Series series = {});
 // Reads back as the same series.
 Json to_fields(const Series& series);
