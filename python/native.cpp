@@ -8,6 +8,7 @@
 
 #include "listener.h"
 #include "requests/batch.h"
+#include "service/access.h"
 #include "service/service.h"
 
 namespace linocut::python {
@@ -38,6 +39,14 @@ class Session {
 
   void load(nb::handle target) {
     listener_.call(target, [&] { pipeline_->load(); });
+  }
+
+  void check(const std::string& json, nb::handle target) {
+    const Request request = to_series(json).request;
+    listener_.call(target, [&] {
+      pipeline_->settle(request);
+      for (const Lora& lora : request.loras) pipeline_->find(lora);
+    });
   }
 
   std::vector<Picture> generate(const std::string& json, nb::handle target) {
@@ -138,6 +147,7 @@ void bind_pipeline(nb::module_& module) {
   nb::class_<PipelineOptions>(module, "Options").def(nb::new_(&to_options));
   nb::class_<Picture>(module, "Picture")
       .def_ro("seed", &Picture::seed)
+      .def_ro("cut_tokens", &Picture::cut_tokens)
       .def_prop_ro("seconds", [](const Picture& own) { return own.timings.image_s; })
       .def_prop_ro("size",
                    [](const Picture& own) { return std::pair(own.image.width, own.image.height); })
@@ -153,11 +163,18 @@ void bind_pipeline(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def(nb::init<const PipelineOptions&, nb::handle>())
       .def("load", &Session::load)
+      .def("check", &Session::check)
       .def("generate", &Session::generate)
       .def("missing", &Session::missing);
   module.def("write_file", [](const fs::path& path, const nb::bytes& bytes) {
     const std::string_view view(bytes.c_str(), bytes.size());
     without_gil([&] { write_file(path, view); });
+  });
+  module.def("add_to_batch", [](const fs::path& path, const nb::bytes& bytes) {
+    const std::string_view view(bytes.c_str(), bytes.size());
+    bool added = false;
+    without_gil([&] { added = add_to_batch(path, view); });
+    return added;
   });
 }
 
@@ -178,7 +195,11 @@ void bind_service(nb::module_& module) {
       .def_rw("max_count", &Options::max_count);
   nb::class_<Served>(module, "Service")
       .def(nb::init<const Options&, nb::handle>())
-      .def("is_serving", [](Served& own) { return own.service().is_serving(); });
+      .def("trouble", [](Served& own) {
+        const std::optional<service::Refusal> refusal = own.service().refusal();
+        return std::string(refusal ? refusal->what() : "");
+      });
+  module.def("is_loopback", service::is_loopback);
   nb::class_<Exchange>(module, "Exchange")
       .def(nb::init<std::string, std::string, std::string, Names, const nb::bytes&>())
       .def("answer", &Exchange::answer, nb::keep_alive<1, 2>())

@@ -73,6 +73,10 @@ def test_loras(base, tmp_path):
     pipeline = linocut.Pipeline.from_pretrained(base.folder, device="cpu")
     expected = draw(base.folder, tmp_path / "a.png", "--lora", file, "--lora", f"{file}:0.25")
     assert pipeline("a red fox", **SMALL, cfg=1, loras=[file, (file, 0.25)]).png() == expected
+    assert (
+        pipeline(f"a red fox <lora:{file}>", **SMALL, cfg=1).png()
+        == pipeline("a red fox", **SMALL, cfg=1, loras=[file]).png()
+    )
     Adapter(base.pipeline.transformer, large_layers(base), seed=1).save(file)
     retrained = draw(base.folder, tmp_path / "a.png", "--lora", file, "--lora", f"{file}:0.25")
     assert pipeline("a red fox", **SMALL, cfg=1, loras=[file, (file, 0.25)]).png() == retrained != expected
@@ -105,6 +109,7 @@ def test_errors_and_notices(demo, tmp_path):
     with pytest.warns(linocut.Notice, match="outside the sizes") as notices:
         output = demo("a", **SMALL)
     assert notices[0].filename == __file__
+    assert output.cut_tokens == [0] < demo("a " * 600, **SMALL).cut_tokens
     with pytest.raises(linocut.Error, match=r"\.png"):
         output.save(tmp_path / "a.jpg")
 
@@ -115,6 +120,8 @@ def test_the_callback_follows_each_step_and_may_stop(demo):
     assert steps == [(1, 2), (2, 2)]
     with pytest.raises(ZeroDivisionError):
         demo("a", **SLOW, callback=lambda *_: 1 / 0)
+    with pytest.raises(linocut.Error, match="absent"):
+        demo(["a", "b <lora:absent>"], **SMALL, callback=lambda *_: pytest.fail("drew before it checked"))
     with pytest.raises(linocut.Error, match="its own pipeline"):
         demo("a", **SMALL, callback=lambda *_: demo("b"))
     assert demo("a", **SMALL).png() == before

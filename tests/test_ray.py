@@ -4,6 +4,7 @@ import base64
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import openai
 import programs
@@ -85,6 +86,16 @@ def test_what_cannot_run_is_refused_before_it_starts(tmp_path):
         linocut.ray.generate("demo", tmp_path / "prompts.txt", tmp_path)
     with pytest.raises(TypeError, match="seed"):
         linocut.ray.application("demo", defaults={"seed": 1})
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1", None])
+def test_a_replica_needs_a_key_unless_serve_listens_on_loopback(host, monkeypatch):
+    client = SimpleNamespace(http_config=SimpleNamespace(host=host))
+    monkeypatch.setattr(linocut.ray, "_get_global_client", lambda: client, raising=False)
+    arguments = "demo", {"device": "cpu"}, '{"prompt": ""}'
+    with pytest.raises(linocut.Error, match="API key"):
+        linocut.ray._Replica(*arguments, {"api_key": ""})
+    linocut.ray._Replica(*arguments, {"api_key": "secret"}).check_health()
 
 
 def test_the_deployment_answers_as_the_server_does(tmp_path):

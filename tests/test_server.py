@@ -4,17 +4,21 @@ import base64
 import io
 import json
 import random
+import shutil
 import signal
 import socket
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from urllib.request import urlopen
 
 import openai
 import psutil
 import pytest
 from PIL import Image
-from programs import assert_refused, draw, least_limit, small_image
+from programs import ROOT, assert_refused, draw, least_limit, small_image
+from safetensors.torch import load_file, save_file
 from serving import QUICK, SLOW, Server, answer_on
 from test_lora import Adapter, large_layers
 
@@ -124,6 +128,10 @@ def test_paths_and_methods(server):
         {"Host": "rebound.example", "Origin": "http://rebound.example", "Sec_Fetch_Site": "same-origin"},
         {"Host": "localhost.example"},
         {"X_Forwarded_For": "192.0.2.1"},
+        {"X_Forwarded_Host": "public.example"},
+        {"X_Real_IP": "192.0.2.1"},
+        {"CF_Connecting_IP": "192.0.2.1"},
+        {"Via": "1.1 gateway"},
     ],
 )
 def test_other_sites_are_refused(server, headers):
@@ -163,6 +171,9 @@ def test_loras_go_by_name(base, tmp_path):
         assert server.ask(path="/v1/models/mine")[1]["loras"] == ["ink", "wash"]
         both = draw(base.folder, tmp_path / "a.png", "--lora", ink, "--lora", f"{wash}:0.5")
         assert server.png(QUICK | {"loras": ["ink", {"name": "wash", "weight": 0.5}]}) == both
+        assert server.png(QUICK | {"prompt": "a red fox <lora:ink> <lora:wash:0.5>"}) == both
+        for tag in (f"<lora:{ink}>", "<lora:file>", "<lora:ink:11>", f"<lo<lora:ink>ra:{ink}>"):
+            assert server.ask(QUICK | {"prompt": tag})[0] == 400
         assert server.png(QUICK) == draw(base.folder, tmp_path / "a.png")
         assert server.ask(QUICK | {"loras": [str(ink)]})[0] == 400
         assert server.ask(QUICK | {"loras": [{"name": "ink", "weight": 1e9}]})[0] == 400
@@ -174,6 +185,48 @@ def test_loras_go_by_name(base, tmp_path):
         with pytest.raises(openai.APIError, match="could not be drawn"):
             list(client_of(server).images.generate(prompt="a", stream=True, extra_body={"loras": ["ink"]}))
         assert server.ask(QUICK)[0] == 200
+
+
+def test_a_cut_prompt_shows_in_the_answer(server):
+    cut = [server.ask(QUICK | {"prompt": "a " * count})[1]["data"][0]["cut_tokens"] for count in (1, 600)]
+    assert cut[0] == 0 < cut[1]
+
+
+def test_other_weights_under_a_server_are_an_error_that_health_tells(tmp_path):
+    model = shutil.copytree(ROOT / "demo/model", tmp_path / "model")
+    with Server(model=model) as server:
+        server.png(QUICK)
+        weights = model / "text_encoder/model.safetensors"
+        save_file({name: -tensor for name, tensor in load_file(weights).items()}, tmp_path / "other", {"format": "pt"})
+        shutil.copyfile(tmp_path / "other", weights)
+        assert server.ask(QUICK | {"prompt": "a green square"})[0] == 500
+        assert str(weights) in server.process.stderr.readline()
+        time.sleep(0.1)
+        for status, answer in (server.ask(path="/health"), server.ask(QUICK)):
+            assert (status, answer["error"]["code"]) == (503, "model_changed") and str(model) not in str(answer)
+
+
+def test_slow_clients_hold_no_connection_for_long():
+    def is_open(connection):
+        try:
+            return connection.send(b"a") == 1
+        except ConnectionError:
+            return False
+
+    with Server() as server, ExitStack() as stack:
+        drawing = server.begin(SLOW)
+        server.wait_for(jobs_running=1)
+        slow = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port))) for _ in range(600)]
+        begun = time.monotonic()
+        for index, connection in enumerate(slow):
+            with suppress(ConnectionError):
+                connection.send(b"POST / HTTP/1.1\r\n" + (b"Content-Length: 999\r\n\r\n" if index % 2 else b"X: "))
+        assert urlopen(server.url + "/health", timeout=8).status == 200
+        while slow := list(filter(is_open, slow)):
+            assert time.monotonic() - begun < 25
+            time.sleep(0.3)
+        assert server.metrics()["jobs_total cancelled"] == 0
+        drawing.close()
 
 
 def test_the_plan_follows_the_requests(device, tmp_path):

@@ -28,7 +28,7 @@ Report run_serve(const Arguments& arguments, Terminal& terminal) {
     const server::Server server(listener, service);
     terminal.print(fmt::format("Serving {} at {}", service.model_name(), listener.url()));
     while (!terminal.cancelled()) {
-      if (!service.is_serving()) fail("the card has failed. Start the server again.");
+      if (service.has_lost_device()) fail("the card has failed. Start the server again.");
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
     }
     terminal.print(

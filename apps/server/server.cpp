@@ -14,7 +14,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr unsigned kMaxConnections = 512;
-constexpr unsigned kIdleSeconds = 30;
+// Those that were shut to make room take a moment to close.
+constexpr unsigned kClosingConnections = 64;
+constexpr auto kIdle = 30s;
+constexpr auto kWholeRequest = 10s;  // from the end of its first line
 constexpr double kSecondsToDeliver = 10;
 // A client that is cut off while it sends may never see the refusal, so this much is read and
 // dropped.
@@ -28,9 +31,28 @@ struct Exchange {
   bool is_whole = false;
 };
 
+int socket_of(MHD_Connection* connection) {
+  return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+void follow_connection(void* shared, MHD_Connection* connection, void** /*state*/,
+                       MHD_ConnectionNotificationCode event) {
+  Connections& connections = static_cast<Server::Shared*>(shared)->connections;
+  if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+    connections.add(socket_of(connection), kIdle);
+  } else {
+    connections.remove(socket_of(connection));
+  }
+}
+
+void* note_first_line(void* shared, const char* /*uri*/, MHD_Connection* connection) {
+  static_cast<Server::Shared*>(shared)->connections.wait_for_client(socket_of(connection),
+                                                                    kWholeRequest);
+  return nullptr;
+}
+
 std::unique_ptr<Exchange> begin(MHD_Connection* connection, const char* method, const char* path) {
-  const int socket =
-      MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+  const int socket = socket_of(connection);
   auto exchange = std::make_unique<Exchange>();
   exchange->request = {
       .method = method,
@@ -69,7 +91,11 @@ ssize_t read_stream(void* state, uint64_t /*position*/, char* to, size_t room) t
 MHD_Result answer(MHD_Connection* connection, Exchange& exchange, Server::Shared& shared) {
   exchange.is_whole = true;
   ++shared.unanswered;
+  shared.connections.keep(socket_of(connection));
   auto& [status, headers, body, more] = exchange.response = shared.service.answer(exchange.request);
+  // Only pictures may take as long as they need to arrive.
+  if (status != MHD_HTTP_OK || exchange.request.method != MHD_HTTP_METHOD_POST)
+    shared.connections.wait_for_client(socket_of(connection), kIdle);
   MHD_Response* response =
       more ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 64 << 10, read_stream, &exchange,
                                                nullptr)
@@ -98,8 +124,9 @@ MHD_Result receive(void* shared, MHD_Connection* connection, const char* path, c
   return MHD_NO;
 }
 
-void finish(void* shared, MHD_Connection* /*connection*/, void** state,
+void finish(void* shared, MHD_Connection* connection, void** state,
             MHD_RequestTerminationCode /*why*/) {
+  static_cast<Server::Shared*>(shared)->connections.wait_for_client(socket_of(connection), kIdle);
   const std::unique_ptr<Exchange> exchange(static_cast<Exchange*>(std::exchange(*state, nullptr)));
   if (exchange && exchange->is_whole) --static_cast<Server::Shared*>(shared)->unanswered;
 }
@@ -107,12 +134,14 @@ void finish(void* shared, MHD_Connection* /*connection*/, void** state,
 }  // namespace
 
 Server::Server(Listener& listener, service::Service& service)
-    : shared_{service},
+    : shared_{service, Connections(kMaxConnections)},
       daemon_(MHD_start_daemon(
           MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, nullptr,
           nullptr, receive, &shared_, MHD_OPTION_LISTEN_SOCKET, listener.listen(),
-          MHD_OPTION_NOTIFY_COMPLETED, finish, &shared_, MHD_OPTION_CONNECTION_LIMIT,
-          kMaxConnections, MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END)) {
+          MHD_OPTION_NOTIFY_COMPLETED, finish, &shared_, MHD_OPTION_NOTIFY_CONNECTION,
+          follow_connection, &shared_, MHD_OPTION_URI_LOG_CALLBACK, note_first_line, &shared_,
+          MHD_OPTION_CONNECTION_LIMIT, kMaxConnections + kClosingConnections,
+          MHD_OPTION_CONNECTION_TIMEOUT, static_cast<unsigned>(kIdle.count()), MHD_OPTION_END)) {
   if (daemon_ == nullptr) fail("the server could not start. Close other programs.");
 }
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "server/connections.h"
 #include "server/listener.h"
 #include "service/service.h"
 
@@ -20,6 +21,7 @@ class Server {
 
   struct Shared {
     service::Service& service;
+    Connections connections;
     std::atomic<int> unanswered = 0;
   };
 

@@ -55,6 +55,11 @@ class Output:
         """What `linocut bench` calls image_s."""
         return [picture.seconds for picture in self._pictures]
 
+    @property
+    def cut_tokens(self) -> list[int]:
+        """How many tokens each image's prompts had beyond what the model reads."""
+        return [picture.cut_tokens for picture in self._pictures]
+
     def png(self, index: int = 0) -> bytes:
         """With the prompt and the settings in it, which Pillow's save() leaves out."""
         return self._pictures[index].png()
@@ -99,6 +104,8 @@ class Pipeline:
             pictures = []
             try:
                 self._drawing = True
+                for request in requests[1:]:  # or a late mistake would lose the pictures before it
+                    self._session.check(request, listener)
                 for request in requests:
                     pictures += self._session.generate(request, listener)
             finally:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import warnings
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,12 +13,13 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import ray
 import ray.data
 from ray import serve
+from ray.serve.context import _get_global_client
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from . import _native
 from ._listener import Listener
-from ._settings import ModelOptions, PathLike, Settings, native_options, refuse_unknown, to_json
+from ._settings import ModelOptions, Notice, PathLike, Settings, native_options, refuse_unknown, to_json
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -64,6 +66,17 @@ def _placed(model: PathLike, options: ModelOptions) -> tuple[str, ModelOptions, 
     return str(_anywhere(model)), placed, {"num_gpus": 1} if device == "cuda" else {"num_cpus": 1}
 
 
+def _require_loopback() -> None:
+    """Behind HAProxy every caller seems local, so only the address that Serve listens on proves anything."""
+    client = _get_global_client()
+    host = client.http_config.host if client else None
+    if not _native.is_loopback(host or ""):
+        raise _native.Error(
+            f"other machines could reach Ray Serve at {host}, so it needs an API key. "
+            'Give api_key=, or start Serve with http_options={"host": "127.0.0.1"}.'
+        )
+
+
 class _Events(StreamingResponse):
     def __init__(self, exchange: _native.Exchange, threads: ThreadPoolExecutor) -> None:
         async def parts() -> AsyncIterator[str]:
@@ -82,6 +95,8 @@ class _Events(StreamingResponse):
 
 class _Replica:
     def __init__(self, model: str, options: ModelOptions, defaults: str, service: Mapping[str, Any]) -> None:
+        if not service["api_key"]:
+            _require_loopback()
         chosen = _native.ServiceOptions(native_options(model, options), defaults)
         for name, value in service.items():
             setattr(chosen, name, value)
@@ -90,8 +105,8 @@ class _Replica:
 
     def check_health(self) -> None:
         """Ray replaces a replica that fails this."""
-        if not self._service.is_serving():
-            raise _native.Error("the card has failed.")
+        if trouble := self._service.trouble():
+            raise _native.Error(trouble)
 
     async def __call__(self, request: Request) -> Response:
         body = bytearray()
@@ -148,8 +163,8 @@ class _Worker:
         try:
             (picture,) = self._session.generate(row["request"], Listener())
         except _native.Error as error:
-            return {"file": row["file"], "png": b"", "error": str(error)}
-        return {"file": row["file"], "png": picture.png(), "error": ""}
+            return {"file": row["file"], "png": b"", "cut_tokens": 0, "error": str(error)}
+        return {"file": row["file"], "png": picture.png(), "cut_tokens": picture.cut_tokens, "error": ""}
 
 
 def generate(
@@ -182,12 +197,14 @@ def generate(
     blocks = ray.data.from_items(rows, override_num_blocks=min(len(rows), 4096))
     pool = ray.data.ActorPoolStrategy(size=min(workers, len(rows)))
     drawn = blocks.map(_Worker, fn_constructor_args=(model, options), compute=pool, **resources)
-    failures = []
+    failures, cut_tokens = [], {}
     for row in drawn.iter_rows():
         if row["error"]:
             failures.append(f"{row['file']}: {row['error']}")
-        else:
-            _native.write_file(row["file"], row["png"])
+        elif _native.add_to_batch(row["file"], row["png"]):
+            cut_tokens[Path(row["file"])] = row["cut_tokens"]
+    if cut := [file for file, tokens in cut_tokens.items() if tokens]:
+        warnings.warn(f"the prompts of {len(cut)} images were cut, first that of {min(cut)}.", Notice, stacklevel=2)
     if failures:
         raise _native.Error(f"{len(failures)} of {len(rows)} images were not drawn. {min(failures)}")
-    return [file for file, _ in missing]
+    return [file for file, _ in missing if file in cut_tokens]

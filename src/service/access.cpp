@@ -3,6 +3,9 @@
 #include <arpa/inet.h>
 #include <strings.h>
 
+#include <algorithm>
+#include <ranges>
+
 #include "hub/digest.h"
 
 namespace linocut::service {
@@ -17,6 +20,15 @@ std::string host_in(const std::string& header) {
 // Hashes are compared, so that the time taken tells nothing of the key.
 std::string hash_of(std::string_view text) {
   return Digest().add(text.data(), text.size()).finish();
+}
+
+// Proxies and tunnels agree on no one header. One that adds none cannot be told from a caller.
+bool tells_of_a_proxy(std::string_view header) {
+  constexpr std::string_view kParts[] = {"forward",   "proxy",         "original", "remote",
+                                         "client-ip", "connecting-ip", "real-ip",  "cdn-loop",
+                                         "envoy",     "tailscale",     "ngrok"};
+  return header == "via" ||
+         std::ranges::any_of(kParts, [&](std::string_view part) { return header.contains(part); });
 }
 
 }  // namespace
@@ -46,14 +58,13 @@ void require_same_site(const HttpRequest& request) {
 
 void require_key(const HttpRequest& request, const std::string& key) {
   if (key.empty()) {
+    const bool forwarded = std::ranges::any_of(std::views::keys(request.headers), tells_of_a_proxy);
     // Another site can point its own name at loopback, but its pages still send that name.
-    const bool forwarded =
-        request.headers.contains("forwarded") || request.headers.contains("x-forwarded-for");
     if (!forwarded && is_loopback(request.peer) && is_loopback(host_in(request.header("host"))))
       return;
-    throw Refusal(
-        403, "not_local",
-        "This server has no API key, so it answers only as localhost. Start it with a key.");
+    throw Refusal(403, "not_local",
+                  "This server has no API key, so it answers only as localhost, and no proxy. "
+                  "Start it with a key.");
   }
   constexpr std::string_view kScheme = "Bearer ";
   const std::string given = request.header("authorization");

@@ -10,7 +10,7 @@ bool is_loopback(const std::string& host);
 
 // Refuses what a page of another site makes a browser send.
 void require_same_site(const HttpRequest& request);
-// With no key, the caller must be on this machine.
+// With no key, the connection must be from this machine, and show no sign of a proxy.
 void require_key(const HttpRequest& request, const std::string& key);
 
 }  // namespace linocut::service

@@ -106,7 +106,9 @@ Order read_order(std::string_view body, const Options& options, const Pipeline& 
 }
 
 std::string image_entry(const Picture& picture, const Order& order) {
-  const Json fields{{"seed", picture.seed}, {"seconds", picture.timings.image_s}};
+  const Json fields{{"seed", picture.seed},
+                    {"seconds", picture.timings.image_s},
+                    {"cut_tokens", picture.cut_tokens}};
   return order.as_url ? with_picture(fields, "url", "data:image/png;base64,", picture.image)
                       : with_picture(fields, "b64_json", "", picture.image);
 }
@@ -125,6 +127,7 @@ std::string completed_event(const Picture& picture, const std::vector<std::strin
                     {"size", fmt::format("{}x{}", picture.image.width, picture.image.height)},
                     {"seed", picture.seed},
                     {"seconds", picture.timings.image_s},
+                    {"cut_tokens", picture.cut_tokens},
                     {"notes", notes}};
   return fmt::format("event: {}\ndata: {}\n\n", kType,
                      with_picture(fields, "b64_json", "", picture.image));

@@ -7,7 +7,21 @@
 
 namespace linocut::service {
 
+namespace {
+
 using namespace std::chrono_literals;
+
+// For every request after this error. The error's own words may name files.
+std::optional<Refusal> lasting_refusal(const std::exception& error) {
+  if (dynamic_cast<const ModelChanged*>(&error) != nullptr) {
+    return Refusal(503, "model_changed",
+                   "The model's files have changed since it was loaded. Start the server again.");
+  }
+  if (dynamic_cast<const Unrecoverable*>(&error) == nullptr) return {};
+  return Refusal(503, "device_lost", "The card has failed. Start the server again.");
+}
+
+}  // namespace
 
 struct Queue::Job {
   Series series;
@@ -23,7 +37,7 @@ Queue::Ticket::Ticket(Queue& queue, const Series& series)
     : queue_(queue), job_(std::make_shared<Job>()) {
   job_->series = series;
   const std::lock_guard lock(queue.mutex_);
-  if (queue.closed_) throw Refusal(503, "stopping", "The server is stopping. Try again later.");
+  if (queue.refusal_) throw Refusal(*queue.refusal_);
   if (queue.waiting_.size() + (queue.current_ ? 1 : 0) > queue.capacity_)
     throw Refusal(429, "rate_limit_exceeded", "The queue is full. Try again in a moment.");
   queue.waiting_.push_back(job_);
@@ -68,14 +82,14 @@ bool Queue::is_drawing() const {
   return current_ != nullptr;
 }
 
-bool Queue::is_closed() const {
+std::optional<Refusal> Queue::refusal() const {
   const std::lock_guard lock(mutex_);
-  return closed_;
+  return refusal_;
 }
 
 void Queue::close() {
   std::unique_lock lock(mutex_);
-  closed_ = true;
+  if (!refusal_) refusal_.emplace(503, "stopping", "The server is stopping. Try again later.");
   changed_.notify_all();
   changed_.wait(lock, [&] { return waiting_.empty() && !current_; });
 }
@@ -121,7 +135,7 @@ void Queue::draw(Job& job) {
 void Queue::work() {
   std::unique_lock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [&] { return closed_ || !waiting_.empty(); });
+    changed_.wait(lock, [&] { return refusal_ || !waiting_.empty(); });
     if (waiting_.empty()) return;
     current_ = std::move(waiting_.front());
     waiting_.pop_front();
@@ -130,7 +144,7 @@ void Queue::work() {
     const Stopwatch busy;
     const char* outcome = "failed";
     std::optional<Refusal> failure;
-    bool lost = false;
+    std::optional<Refusal> lasting;
     try {
       draw(*current_);
       outcome = "done";
@@ -140,13 +154,14 @@ void Queue::work() {
       failure.emplace(400, "too_large", error.what(), "size");
     } catch (const std::exception& error) {
       log_.notice(fmt::format("a request failed: {}", error.what()));
-      lost = dynamic_cast<const DeviceLost*>(&error) != nullptr;
+      lasting = lasting_refusal(error);
+      if (dynamic_cast<const DeviceLost*>(&error) != nullptr) device_lost_ = true;
       failure.emplace(500, "generation_failed",
                       "The image could not be drawn. The server's log says why.");
     }
 
     lock.lock();
-    closed_ |= lost;
+    if (lasting) refusal_ = lasting;
     metrics_.count_job(outcome, current_->watch.seconds(), busy.seconds());
     current_->news.failure = failure;
     current_->news.ended = current_->has_news = true;

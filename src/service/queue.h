@@ -3,6 +3,8 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <mutex>
+#include <optional>
 #include <thread>
 
 #include "core/stopwatch.h"
@@ -52,7 +54,9 @@ class Queue final : private Observer {
   Pipeline& pipeline() { return pipeline_; }
   size_t waiting() const;
   bool is_drawing() const;
-  bool is_closed() const;  // which it also is once the device is lost
+  // Why it takes no more jobs: it was closed, the device is lost, or the model has changed.
+  std::optional<Refusal> refusal() const;
+  bool has_lost_device() const { return device_lost_; }
   // Refuses new jobs, and returns when the rest have ended.
   void close();
 
@@ -72,7 +76,8 @@ class Queue final : private Observer {
   std::condition_variable changed_;
   std::deque<std::shared_ptr<Job>> waiting_;
   std::shared_ptr<Job> current_;
-  bool closed_ = false;
+  std::optional<Refusal> refusal_;
+  std::atomic<bool> device_lost_ = false;
   Pipeline pipeline_;
   std::jthread worker_;
 };

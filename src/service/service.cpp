@@ -88,10 +88,13 @@ Service::Service(Options options, Observer& log)
   if (options_.name.empty()) options_.name = pipeline.info().name;
   model_ = model_entry(options_, pipeline.info(), defaults);
   for (auto& [name, file] : options_.loras) {
-    const Location location = Location::resolve(file, log);
+    const Location location = Location::resolve(pipeline.find({file}).file, log);
     if (location.is_file()) file = fs::absolute(location.fetch());
     Request request = options_.defaults;
     request.loras = {{file}};
+    // One that distils is refused without them.
+    request.steps = defaults.steps;
+    request.cfg = defaults.cfg;
     pipeline.load(request);
   }
   pipeline.load(options_.defaults);
@@ -130,7 +133,7 @@ HttpResponse Service::route(const HttpRequest& request) {
     return response;
   }
   if (at("/health")) {
-    if (queue_.is_closed()) throw Refusal(503, "stopping", "The server is stopping.");
+    if (const std::optional<Refusal> refusal = queue_.refusal()) throw Refusal(*refusal);
     return respond(R"({"status":"ok"})");
   }
   require_same_site(request);

@@ -14,8 +14,9 @@ class Service {
   const std::string& model_name() const { return options_.name; }
   // Waits for the images, unless they are to be streamed.
   HttpResponse answer(const HttpRequest& request);
-  // Until it is drained, or the device is lost.
-  bool is_serving() const { return !queue_.is_closed(); }
+  // Empty until it is drained, the device is lost, or the model's files have changed.
+  std::optional<Refusal> refusal() const { return queue_.refusal(); }
+  bool has_lost_device() const { return queue_.has_lost_device(); }
   // Refuses new work, and returns when the rest is drawn.
   void drain() { queue_.close(); }
 
