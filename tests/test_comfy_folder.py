@@ -20,7 +20,7 @@ from comfy_folder import (
 from foreign_files import FP8, NVFP4, comfy_names, large_in, llama_names, write_comfy_encoder, write_gguf
 from foreign_references import pixels
 from hub_mock import MockHub
-from programs import assert_refused, linocut, run, small_image
+from programs import ROOT, assert_refused, linocut, run, small_image
 from safetensors.torch import load_file, save_file
 from test_full_size_names import shapes_of, write_header
 from tokenizers import Tokenizer
@@ -146,6 +146,12 @@ def test_the_published_sizes_need_no_config(comfy, z_image):
 def test_it_says_what_it_chose(files, tmp_path):
     said = notes(files.transformer, tmp_path)
     assert all(str(path) in said for path in (files.text_encoder, files.vae, files.tokenizer))
+
+
+def test_the_miniature_keeps_its_configs(comfy, tmp_path):
+    files = comfy.add_model("z-image", ROOT / "demo/model")
+    assert str(files.vae) in notes(files.transformer, tmp_path, "--variant", "demo")
+    assert pixels(files.transformer, tmp_path, *QUICK, "--variant", "demo") == pixels("demo", tmp_path, *QUICK)
 
 
 def test_older_folders_links_and_a_gguf(comfy, files, z_image, tmp_path):

@@ -61,7 +61,6 @@ void choose_variant(const std::string& name, Identity& identity) {
 
 void take_rest_from_base(ModelFiles& files, const Variant& variant, const std::string& faults,
                          Scope scope) {
-  if (variant.repository.empty()) return files.set_base(variant.name);
   std::vector<std::string> titles;
   std::vector<std::string> flags;
   for (const char* component : {"text_encoder", "vae", "tokenizer"}) {
@@ -95,8 +94,10 @@ void complete_lone(ModelFiles& files, Identity& identity, Scope scope) {
     fail("{}: does not tell which variant of {} it is. Give --variant ({}).", origin,
          identity.family->name, variant_names({identity.family, 1}));
   }
+  // The miniature is at hand, and its configs are not the published ones.
+  if (identity.variant->repository.empty()) files.set_base(identity.variant->name);
   const std::string faults = find_companions(*identity.family, identity.variant, files);
-  take_rest_from_base(files, *identity.variant, faults, scope);
+  if (!files.has_base()) take_rest_from_base(files, *identity.variant, faults, scope);
 }
 
 // A variant that the user chose is not doubted.

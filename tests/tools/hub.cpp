@@ -25,8 +25,6 @@ struct Printer : linocut::Observer {
   int64_t bytes = 0;
   int64_t cancel_at = std::numeric_limits<int64_t>::max();
 
-  ~Printer() override { print("slept", slept); }
-
   void progress(std::string_view stage, int64_t done, int64_t total) override {
     bytes = done;
     print(stage, done, total);
@@ -59,6 +57,7 @@ int main(int count, char** arguments) try {
   print("id", id->repository, id->path, id->revision);
   if (count == 2) return 0;
 
+  std::atexit([] { std::cout << R"(["slept", )" << slept << "]\n"; });
   Printer printer;
   linocut::HubSnapshot snapshot(*id, printer);
   print("snapshot", snapshot.commit(), snapshot.folder().string());
