@@ -338,7 +338,7 @@ std::vector<Location> ModelFiles::weights_in(const Place& place) {
   }
   std::vector<Location> files;
   files.reserve(names.size());
-  for (const std::string& name : names) files.push_back(place.folder / name);
+  for (const std::string& name : names) files.push_back(place.folder / fs::path(name).filename());
   return files;
 }
 
