@@ -8,6 +8,7 @@ import subprocess
 import time
 
 import pytest
+from comfy_folder import ComfyFolder
 from PIL import Image
 from programs import BUILD, ROOT, assert_refused, contents, draw, edit_json, linocut, run, small_image
 from test_lora import Adapter, large_layers
@@ -92,6 +93,19 @@ def test_any_file_that_the_model_uses_draws_anew_and_no_other(tmp_path):
     for name in ("scheduler/scheduler_config.json", "vae/config.json", "tokenizer/tokenizer.json"):
         edit_json(model / name)
         assert drawn_twice(command) == [1, 0], name
+
+
+def test_so_do_the_files_that_are_found_in_a_comfyui(base, tmp_path):
+    comfy = ComfyFolder(tmp_path / "ComfyUI")
+    parts = comfy.add_model("z-image", base.folder)
+    ink = Adapter(base.pipeline.transformer, large_layers(base)).save(comfy.models / "loras/ink.safetensors")
+    command = on(parts.transformer, batch(tmp_path, "a <lora:ink:0.8>"))
+    linocut(*command)
+    shutil.copy(ink, ink.with_stem("other"))
+    assert linocut(*command)["skipped"] == 1
+    for path in (parts.text_encoder, parts.vae, parts.tokenizer / "merges.txt", ink):
+        os.utime(path, (1, 1))
+        assert drawn_twice(command) == [1, 0], path
 
 
 def test_a_picture_that_is_not_whole_is_drawn_again(tmp_path):

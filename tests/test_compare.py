@@ -33,13 +33,17 @@ def offline(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+def heads():
+    """The package's own file is older than the format that PyTorch's restricted loader reads."""
+    return torch.load(HEADS, map_location="cpu", weights_only=False)
+
+
 @pytest.fixture(scope="module")
 def network():
     """LPIPS with its real channel weights, on a random trunk."""
     torch.manual_seed(0)
     network = lpips.LPIPS(net="alex", pretrained=False, pnet_rand=True, verbose=False).requires_grad_(False)
-    # The package's own file is older than the format that PyTorch's restricted loader reads.
-    network.load_state_dict(torch.load(HEADS, map_location="cpu", weights_only=False), strict=False)
+    network.load_state_dict(heads(), strict=False)
     for name, tensor in trunk_of(network).items():
         tensor.normal_(0, 0.3 if name.endswith("bias") else (2 / tensor[0].numel()) ** 0.5)
     return network
@@ -50,7 +54,7 @@ def trunk_of(network):
 
 
 def save_weights(network, changes=None):
-    tensors = trunk_of(network) | torch.load(HEADS, map_location="cpu") | (changes or {})
+    tensors = trunk_of(network) | heads() | (changes or {})
     save_file({name: tensor for name, tensor in tensors.items() if tensor is not None}, "lpips.safetensors")
     return ["--lpips-weights", "lpips.safetensors"]
 

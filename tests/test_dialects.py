@@ -50,7 +50,7 @@ from foreign_references import (
     reference_stage,
     retrained,
 )
-from programs import assert_refused, small_image
+from programs import assert_refused, linocut, small_image
 from random_models import PROMPT
 from safetensors.torch import save_file
 from stages import MOST_ERROR, error, linocut_stages, make_inputs, reference_velocity
@@ -113,6 +113,7 @@ def test_weights_of_three_to_six_bits_are_those_that_comfy_kitchen_decodes(tmp_p
 def test_a_w4a8_transformer_runs_as_rotated_int8(base, device, tmp_path):
     written = write_comfy(tmp_path / "a.safetensors", base.retrained(), large_in(W4A8, W4A8, CONVROT))
     assert assert_stage_matches(base, written, device, tmp_path) >= 0.55
+    assert "w4a8-rotated" in linocut("inspect", written.path)["components"]["transformer"]["formats"]
 
 
 def test_fp8_tiles_are_those_that_transformers_decodes(tmp_path):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+from comfy_folder import ComfyFolder
 from programs import BUILD, ROOT, assert_refused, contents, draw, linocut, small_image
 
 DEMO = ROOT / "demo/model"
@@ -99,6 +100,12 @@ def test_an_export_never_replaces_its_input(tmp_path):
     for given, output in [(dense, dense), (link, dense), (dense, link)]:
         assert_refused(quantize(output, *COMFY, "--force", "--transformer", given), "is the input")
     assert dense.read_bytes() == before and link.is_symlink()
+
+
+def test_nor_does_it_replace_a_file_that_was_found_in_a_comfyui(base, tmp_path):
+    parts = ComfyFolder(tmp_path).add_model("z-image", base.folder)
+    for found in (parts.text_encoder, parts.vae):
+        assert_refused(quantize(found, *COMFY, "--force", model=parts.transformer, scheme="int8"), "is the input")
 
 
 @pytest.mark.parametrize("name, options", [("new", []), ("", []), ("a.safetensors", COMFY)])

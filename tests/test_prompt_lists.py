@@ -26,6 +26,7 @@ def column(*cells):
 
 SAVED = {
     "blank rows.txt": "\ufeff\u00a0\r\n" + "\u200b \r\n\u3000\u200b\r\n".join(PROMPTS) + "\r\n\x1a",
+    "pasted.jsonl": "\n".join(json.dumps({"prompt": f" {prompt} ".replace(" ", "\u00a0")}) for prompt in PROMPTS),
     "powershell.txt": "\r\n".join(PROMPTS).encode("utf-16"),
     "big-endian.txt": ("\ufeff" + "\n".join(PROMPTS)).encode("utf-16-be"),
     "T.CSV": "\ufeff" + table(),

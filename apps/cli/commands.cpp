@@ -34,7 +34,7 @@ Report run_quantize(const Arguments& arguments, Terminal& terminal) {
   const Stopwatch watch;
   Report report = model_report(
       arguments.for_comfy ? export_to_comfy(options.source, options.quantization, arguments.output,
-                                            arguments.force, terminal)
+                                            arguments.force, terminal, options.device, options.memory_limit)
                           : quantize(options, arguments.output, arguments.force, terminal));
   report.fields.update({{"output", arguments.output}, {"seconds", watch.seconds()}});
   report.text += fmt::format("Wrote {} in {:.1f} s\n", arguments.output, watch.seconds());

@@ -84,8 +84,10 @@ ModelInfo quantize(const PipelineOptions& options, const std::filesystem::path& 
                    bool replace, Observer& observer);
 
 // The transformer alone, as one safetensors file for ComfyUI. `replace` allows it to take the place
-// of a file.
+// of a file. The device and its limit are for calibration, as in PipelineOptions.
 ModelInfo export_to_comfy(const ModelSource& source, const Quantization& quantization,
-                          const std::filesystem::path& output, bool replace, Observer& observer);
+                          const std::filesystem::path& output, bool replace, Observer& observer,
+                          const std::string& device = "auto",
+                          std::optional<int64_t> memory_limit = {});
 
 }  // namespace linocut

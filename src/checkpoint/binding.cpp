@@ -102,7 +102,9 @@ struct ForeignForm {
     types = {type == DType::kMxFp8 && !weight_only ? input : type, input,
              stored.encoding->rotation};
     smoothing = stored.encoding->smoothing;
-    name = fmt::format("{}{}{}{}", name_of(type), types.rotation > 1 ? "-rotated" : "",
+    const std::string& format = stored.encoding->format;
+    name = fmt::format("{}{}{}{}", format.empty() ? name_of(type) : format,
+                       types.rotation > 1 ? "-rotated" : "",
                        smoothing.empty() ? "" : "-smoothed",
                        weight_only && type < DType::kQ8Zero ? "-weight-only" : "");
   }

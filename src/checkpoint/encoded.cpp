@@ -174,7 +174,7 @@ StoredTensor decoded(const StoredTensor& tensor) {
   if (!tensor.encoding) return tensor;
   const int64_t cols = tensor.row_elements();
   const auto read = [tensor, cols](int64_t offset, std::span<std::byte> bytes) {
-    const auto& [scales, smoothing, rotation, weight_only] = *tensor.encoding;
+    const auto& [scales, smoothing, rotation, weight_only, format] = *tensor.encoding;
     const std::span to(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float));
     const int64_t first = offset / sizeof(float);
     tensor.read_floats(first, to);

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstring>
 #include <memory>
-#include <numbers>
 #include <vector>
 
 #include "checkpoint/row_math.h"
@@ -17,23 +16,21 @@ namespace {
 constexpr int kBlock = block_of(DType::kQ8Zero).columns;
 constexpr int64_t kCachedValues = 64 << 10;
 
-// How much coarser than need be a row's grid is.
-float headroom(DType type, int64_t row, const float* values, int64_t cols, float largest) {
-  const auto chance = static_cast<float>(std::fmod(row * std::numbers::phi, 1.0));
-  // FP8's grid repeats with each octave, of which it has plenty.
-  if (type == DType::kFp8) return std::exp2(chance);
-  // Enough to move a typical code by half a step or more.
-  const float typical = std::sqrt(sum_of_squares(values, cols) / cols) / largest * kInt8Max;
-  return 1 + std::min(0.5F, (1 + chance) / (2 * typical));
+// The golden ratio's multiples, which cover [0, 1) evenly.
+inline float chance_of(uint32_t index) {
+  return static_cast<int>(index * 0x9E3779B9U >> 8) * 0x1p-24F;
 }
 
-LINOCUT_VECTORIZED void encode(DType type, const float* __restrict from, int64_t count,
-                               float factor, uint8_t* to) {
-  if (type == DType::kFp8) {
-    for (int64_t i = 0; i < count; ++i) to[i] = to_fp8(from[i] * factor);
-  } else {
-    for (int64_t i = 0; i < count; ++i) to[i] = to_int8(from[i] * factor);
-  }
+LINOCUT_VECTORIZED void encode_fp8(const float* __restrict from, int64_t count, float factor,
+                                   uint8_t* to) {
+  for (int64_t i = 0; i < count; ++i) to[i] = to_fp8(from[i] * factor);
+}
+
+// `dither` is the width of the noise that is added first, in steps.
+LINOCUT_VECTORIZED void encode_int8(const float* __restrict from, int count, float factor,
+                                    float dither, uint32_t seed, uint8_t* to) {
+  for (int i = 0; i < count; ++i)
+    to[i] = to_int8(from[i] * factor + dither * (chance_of(seed + i) - 0.5F));
 }
 
 // A block is an FP16 step and its codes. Steps are fractions of the row's, rounded up.
@@ -55,15 +52,24 @@ LINOCUT_VECTORIZED void encode_blocks(const float* __restrict from, int64_t coun
 }
 
 // Returns the row's scale.
-float encode_row(DType type, int64_t row, const float* values, int64_t cols, std::byte* to) {
+float encode_row(DType type, int64_t row, const float* values, int64_t cols, uint8_t* to) {
   const float largest = scale_for(largest_magnitude(values, cols), 1);
-  const float scale = largest / (type == DType::kFp8 ? kFp8Max : kInt8Max) *
-                      headroom(type, row, values, cols, largest);
-  auto* codes = reinterpret_cast<uint8_t*>(to);
+  if (type == DType::kFp8) {
+    // Its grid repeats with each octave, of which it has plenty.
+    const float scale = largest / kFp8Max * std::exp2(chance_of(row));
+    encode_fp8(values, cols, 1 / scale, to);
+    return scale;
+  }
+  // Coarser by enough to move a typical code half a step or more. Codes beside an outlier are too
+  // small for that, and are rounded at random, which adds twice the noise.
+  constexpr float kLeastTypicalCode = 12;
+  const float typical = std::sqrt(sum_of_squares(values, cols) / cols) / largest * kInt8Max;
+  const float scale =
+      largest / kInt8Max * (1 + (1 + chance_of(row)) / (2 * std::max(kLeastTypicalCode, typical)));
   if (type == DType::kQ8Zero) {
-    encode_blocks(values, cols, scale, largest, codes);
+    encode_blocks(values, cols, scale, largest, to);
   } else {
-    encode(type, values, cols, 1 / scale, codes);
+    encode_int8(values, cols, 1 / scale, typical < kLeastTypicalCode ? 1 : 0, row * row, to);
   }
   return scale;
 }
@@ -96,7 +102,7 @@ void requantize(Binding& binding, DType type) {
         if (factors)
           std::transform(factors->begin(), factors->end(), values, values, std::multiplies<>());
         rotate(values, cols, rotation);
-        (*scales)[row] = encode_row(type, row, values, cols, to.data());
+        (*scales)[row] = encode_row(type, row, values, cols, reinterpret_cast<uint8_t*>(to.data()));
         to = to.subspan(row_bytes);
       }
     }

@@ -24,6 +24,7 @@ struct Encoding {
   std::vector<float> smoothing;                // optional: the input is multiplied by it
   int rotation = 1;                            // and is then rotated in groups of this width
   bool weight_only = false;                    // the input is not quantized
+  std::string format;                          // if the file holds fewer bits than are read
 };
 
 // A tensor as some container holds it. Nothing is read until it is asked for.

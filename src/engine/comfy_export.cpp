@@ -49,8 +49,9 @@ Recipe choose_for_comfy(OpenModel& model, const PipelineOptions& options, Observ
 }  // namespace
 
 ModelInfo export_to_comfy(const ModelSource& source, const Quantization& quantization,
-                          const fs::path& output, bool replace, Observer& observer) {
-  const PipelineOptions options{source, quantization};
+                          const fs::path& output, bool replace, Observer& observer,
+                          const std::string& device, std::optional<int64_t> memory_limit) {
+  const PipelineOptions options{source, quantization, device, {}, memory_limit};
   require_comfy_equivalent(quantization.transformer);
   for (const auto& pin : quantization.pins) require_comfy_equivalent(pin.scheme);
   if (quantization.text_encoder != Scheme::kNone)

@@ -28,9 +28,7 @@ Engine::Engine(const PipelineOptions& options, Observer& observer, std::optional
       model_(options.source, observer),
       quantization_(options.quantization),
       attention_(options.attention),
-      recipe_(std::move(recipe)) {
-  files_.add(model_.opened_files());
-}
+      recipe_(std::move(recipe)) {}
 
 Usage Engine::usage() {
   usage_.peak_bytes = backend().peak_bytes();
@@ -38,14 +36,14 @@ Usage Engine::usage() {
 }
 
 void Engine::watching_files(const std::function<void()>& task) {
-  files_.require_unchanged();
+  model_.require_unchanged();
   try {
     task();
   } catch (const Error&) {
-    files_.require_unchanged();  // which would be the cause
+    model_.require_unchanged();  // which would be the cause
     throw;
   }
-  files_.require_unchanged();
+  model_.require_unchanged();
 }
 
 void Engine::prepare() {
@@ -54,7 +52,6 @@ void Engine::prepare() {
   model_.bind([&](const std::string& component) {
     return recipe_ ? !recipe_->empty() : needs_dense(quantization_, component);
   });
-  files_.add(model_.opened_files());
   start_hashing();
   usage_.idle_bytes = backend().peak_bytes();
   const Stopwatch watch;

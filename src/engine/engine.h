@@ -2,7 +2,6 @@
 
 #include "engine/adapters.h"
 #include "engine/device.h"
-#include "engine/file_watch.h"
 #include "engine/low_rank.h"
 #include "engine/merge.h"
 #include "engine/render.h"
@@ -55,7 +54,6 @@ class Engine {
   Observer& observer_;
   Device device_;  // first, so that it opens while the rest is read
   OpenModel model_;
-  FileWatch files_;
   Quantization quantization_;
   AttentionBits attention_;
   std::optional<Recipe> recipe_;

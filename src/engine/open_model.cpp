@@ -49,6 +49,7 @@ OpenModel::OpenModel(const ModelSource& source, Observer& observer, Scope scope)
   identity_ = source.synthetic
                   ? identify_synthetic(source.model)
                   : identify(source, files_.emplace(with_hub_ids(source), observer), scope);
+  if (files_) watch_.add(files_->opened());
   model_ =
       family().create({[&](const std::string& name) { return configs().at(name); },
                        source.vae_in_f32 ? DType::kF32 : DType::kBf16, !lone_component().empty()});
@@ -76,14 +77,11 @@ void OpenModel::bind(const std::function<bool(const std::string&)>& decodes) {
                                   decodes(name) ? Foreign::kDecode : Foreign::kKeepPacked));
   }
   components_ = std::move(bound);
+  if (files_) watch_.add(files_->opened());
 }
 
 void OpenModel::bind(Foreign foreign) {
   bind([&](const std::string&) { return foreign == Foreign::kDecode; });
-}
-
-std::set<fs::path> OpenModel::opened_files() const {
-  return files_ ? files_->opened() : std::set<fs::path>();
 }
 
 std::multimap<fs::path, std::string> OpenModel::pinned_hashes() const {

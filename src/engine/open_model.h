@@ -1,8 +1,7 @@
 #pragma once
 
-#include <set>
-
 #include "checkpoint/binding.h"
+#include "engine/file_watch.h"
 #include "engine/identity.h"
 #include "linocut/pipeline.h"
 #include "tokenizer/tokenizer.h"
@@ -36,8 +35,8 @@ class OpenModel {
   // program's layers are dense.
   void bind(const std::function<bool(const std::string& component)>& decodes);
   void bind(Foreign foreign = Foreign::kKeepPacked);
-  // The weight files so far.
-  std::set<fs::path> opened_files() const;
+  // Throws ModelChanged if a weight file has changed since it was opened.
+  void require_unchanged() { watch_.require_unchanged(); }
   // Once bound.
   std::multimap<fs::path, std::string> pinned_hashes() const;
   // Dense layers that the recipe names will be quantized as they are read.
@@ -52,6 +51,7 @@ class OpenModel {
 
  private:
   std::optional<ModelFiles> files_;
+  FileWatch watch_;
   Identity identity_;
   bool variant_given_;
   std::unique_ptr<Model> model_;

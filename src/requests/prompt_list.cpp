@@ -3,7 +3,9 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <functional>
 #include <optional>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -40,6 +42,15 @@ bool opens_with(std::string_view text, std::string_view marks) {
     text.remove_prefix(at + 1);
     return true;
   });
+}
+
+// No-break spaces come with text that was pasted, and are other tokens than spaces.
+std::string tidied(std::string_view prompt) {
+  constexpr std::string_view kNoBreak = "\u00A0";
+  std::string plain;
+  for (const auto part : std::views::split(without_blanks(prompt), kNoBreak))
+    plain.append(plain.empty() ? "" : " ").append(part.begin(), part.end());
+  return plain;
 }
 
 struct Header {
@@ -106,8 +117,10 @@ class List {
  private:
   std::string line_place(int number) const { return fmt::format("{}, line {}", name_, number); }
 
-  void add(const Json& fields, const std::string& place) try {
+  void add(Json fields, const std::string& place) try {
     found_ = true;
+    if (const auto prompt = fields.find("prompt"); prompt != fields.end() && prompt->is_string())
+      *prompt = tidied(prompt->get_ref<const std::string&>());
     take_(fields, place);
   } catch (const Error& error) {
     fail("{}: {}", place, error.what());
@@ -139,12 +152,12 @@ class List {
       fail("{}: is not valid JSON ({:.200}). Write one array, or one whole object on each line.",
            name_, error.what());
     }
-    if (items.is_object()) return add(items, name_);
+    if (items.is_object()) return add(std::move(items), name_);
     int number = 0;
-    for (const Json& item : items) {
+    for (Json& item : items) {
       const std::string place = fmt::format("{}, item {}", name_, ++number);
       if (item.is_object()) {
-        add(item, place);
+        add(std::move(item), place);
       } else if (item.is_string()) {
         add_prompt(without_blanks(item.get_ref<const std::string&>()), place);
       } else {

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "checkpoint/checksums.h"
+#include "engine/device.h"
 #include "engine/render.h"
 #include "engine/weights.h"
 #include "linocut/error.h"
@@ -23,7 +24,7 @@ class LazyDevice final : public Backend {
   int copies = 0;
 
   DeviceInfo info() const override { return {"lazy"}; }
-  int64_t free_bytes() const override { return cpu_->free_bytes(); }
+  int64_t free_bytes() const override { return 8'000'000'000; }
   int64_t peak_bytes() const override { return 0; }
   std::shared_ptr<std::byte> allocate(int64_t bytes) override { return cpu_->allocate(bytes); }
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override { return allocate(bytes); }
@@ -58,6 +59,38 @@ class LazyDevice final : public Backend {
   size_t lead_;
   std::mutex mutex_;
   std::deque<std::vector<Op>> pending_{1};  // from one copy to the next
+};
+
+// A card if there is one, on a system that pins no large block.
+class WithoutPinning final : public Backend {
+ public:
+  int refusals = 0;
+
+  Backend& real() const { return *real_; }
+  DeviceInfo info() const override { return real_->info(); }
+  int64_t free_bytes() const override { return real_->free_bytes(); }
+  int64_t peak_bytes() const override { return 0; }
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override { return real_->allocate(bytes); }
+  std::shared_ptr<std::byte> allocate_pinned(int64_t) override {
+    ++refusals;
+    throw Error("cannot pin");
+  }
+  void copy_ahead(std::byte* to, const std::byte* from, int64_t bytes) override {
+    real_->copy_ahead(to, from, bytes);
+  }
+  void upload(const Tensor& to, const HostAccess& fill) override { real_->upload(to, fill); }
+  void download(const Tensor& from, const HostAccess& read) override {
+    real_->download(from, read);
+  }
+  void run(const Op& op) override { real_->run(op); }
+  void synchronize() override { real_->synchronize(); }
+  void stamp() override {}
+  std::vector<double> take_stamps() override { return {}; }
+
+ private:
+  Observer silent_;
+  Device device_{{}, std::launch::deferred, silent_};
+  Backend* real_ = &device_.backend();
 };
 
 // With this share of the way from the smallest placement to the whole model.
@@ -100,6 +133,18 @@ TEST(Streaming, ACopyThatComesEarlierStillIsNoticed) {
   } catch (const Error& error) {
     EXPECT_NE(std::string(error.what()).find("not finite"), std::string::npos);
   }
+}
+
+TEST(Streaming, GoesOnWhereMemoryCannotBePinned) {
+  WithoutPinning device;
+  EXPECT_EQ(draw(device, 0), draw(device.real(), 1));
+  EXPECT_GT(device.refusals, 0);
+}
+
+TEST(Streaming, LeavesRoomForADisplayOutsideTheLimit) {
+  const LazyDevice card(0);
+  EXPECT_GT(card.free_bytes() - room_on(card, {}), 700'000'000);
+  EXPECT_LT(4'000'000'000 - room_on(card, 4'000'000'000), 140'000'000);
 }
 
 TEST(Streaming, AReadThatWasCancelledDoesNotSpoilTheChecksum) {

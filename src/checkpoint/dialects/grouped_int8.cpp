@@ -100,8 +100,11 @@ StoredTensor grouped_int8_matrix(TensorSet& set, const std::string& name, int64_
       apply_levels(levels.data(), &factors[row * groups], group, cols, values.data(), codes);
     }
   };
-  return scaled_matrix(name, {packed.origin, "I8", DType::kInt8, {packed.shape[0], cols}, read},
-                       set.require(name + "_s_channel"));
+  StoredTensor matrix =
+      scaled_matrix(name, {packed.origin, "I8", DType::kInt8, {packed.shape[0], cols}, read},
+                    set.require(name + "_s_channel"));
+  matrix.encoding->format = fmt::format("w{}a8", bits);
+  return matrix;
 }
 
 }  // namespace linocut
