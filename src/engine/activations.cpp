@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/fail.h"
 #include "core/stopwatch.h"
 #include "engine/render.h"
 #include "models/layers.h"
