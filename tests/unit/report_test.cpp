@@ -88,7 +88,7 @@ TEST(Report, BarsAreToScale) {
 }
 
 TEST(Report, FiguresAreSharesOfTheDensePath) {
-  const std::string page = to_html({.paths = {{"checkpoint", 6'000'000'000, 0, 0, 0, 0.05},
+  const std::string page = to_html({.paths = {{"checkpoint", 6'000'000'000, 0, 0, 0, 0.05, 0.001},
                                               {"dense", 12'000'000'000, 0, 0, 0, 2}}});
   EXPECT_EQ(count(page, "<td>6.00 GB<small>50% of dense</small>"), 1);
   EXPECT_EQ(count(page, "<td>50.0 ms<small>2% of dense</small>"), 1);
