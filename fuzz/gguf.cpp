@@ -1,6 +1,6 @@
 // The input is the start of a file. Bytes are added, so that most headers find their data.
 
-#include "checkpoint/containers/gguf.h"
+#include "formats/containers/gguf.h"
 #include "harness.h"
 
 namespace linocut::fuzz {

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "checkpoint/encoded.h"
+#include "formats/encoded.h"
 #include "linocut/error.h"
 
 namespace linocut::fuzz {

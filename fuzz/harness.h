@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "checkpoint/stored.h"
 #include "core/file.h"
+#include "formats/stored.h"
 
 namespace linocut::fuzz {
 

@@ -1,7 +1,7 @@
 // One part is a whole torch.save archive. More are its pickle and then its storages, which are put
 // in a sound ZIP, so that the pickle may change its length.
 
-#include "checkpoint/containers/torch_archive.h"
+#include "formats/containers/torch_archive.h"
 #include "harness.h"
 
 namespace linocut::fuzz {

@@ -3,9 +3,9 @@
 
 #include "checkpoint/receipt.h"
 
-#include "checkpoint/checksums.h"
-#include "checkpoint/foreign_receipt.h"
+#include "formats/foreign_receipt.h"
 #include "harness.h"
+#include "hash/digest.h"
 
 namespace linocut::fuzz {
 namespace {

@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "harness.h"
-#include "requests/series.h"
+#include "requests/fields.h"
 #include "service/access.h"
 
 namespace linocut::fuzz {

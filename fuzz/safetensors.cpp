@@ -1,8 +1,8 @@
 // One part is a whole file. More are its header, its data, config.json and
 // quantization_config.json, and the lengths are then made to fit, so that the dialects are reached.
 
-#include "checkpoint/weight_files.h"
 #include "core/json.h"
+#include "formats/weight_files.h"
 #include "harness.h"
 
 namespace linocut::fuzz {

@@ -12,6 +12,10 @@ set_target_properties(_native PROPERTIES
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION .)
 else()
+  set(hints ${CMAKE_CURRENT_SOURCE_DIR}/linocut/_fields.py)
+  add_custom_command(TARGET _native POST_BUILD WORKING_DIRECTORY ${package} VERBATIM
+    COMMAND ${Python_EXECUTABLE} -c "import _native; open('../hints', 'w').write(_native.hints())"
+    COMMAND ${CMAKE_COMMAND} -E copy_if_different ../hints ${hints})
   file(MAKE_DIRECTORY ${package})
   file(GLOB sources CONFIGURE_DEPENDS linocut/*.py linocut/*.pyi linocut/py.typed)
   foreach(path ${sources} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

@@ -1,4 +1,5 @@
 // linocut._native, which linocut/_native.pyi describes.
+#include <fmt/ranges.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -7,7 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "listener.h"
-#include "requests/batch.h"
+#include "pipeline/batch.h"
 #include "service/access.h"
 #include "service/service.h"
 
@@ -29,6 +30,28 @@ PipelineOptions to_options(const fs::path& model, const Names& named, const Name
 
 Series to_series(const std::string& json) {
   return read_series(parse_json_object(json, "the request", "Check its text and its numbers."));
+}
+
+// The text of linocut/_fields.py.
+std::string hints() {
+  std::string text = fmt::format(
+      R"("""The build writes this from the engine's tables, for type checkers and editors."""
+
+import os
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+PathLike = str | os.PathLike[str]
+Scheme = Literal[{:?}]
+
+
+class Settings(TypedDict, total=False):
+)",
+      fmt::join(kSchemeNames, ", "));
+  for (const Field& field : fields().subspan(1))
+    text += fmt::format("    {}: {} | None\n", field.alias != nullptr ? field.alias : field.name,
+                        field.codec.hint);
+  return text;
 }
 
 class Session {
@@ -53,7 +76,7 @@ class Session {
     const Series series = to_series(json);
     std::vector<Picture> pictures;
     const auto keep = [&](Picture picture) { pictures.push_back(std::move(picture)); };
-    listener_.call(target, [&] { series.draw(*pipeline_, keep); });
+    listener_.call(target, [&] { draw_series(series, *pipeline_, keep); });
     return pictures;
   }
 
@@ -166,6 +189,7 @@ void bind_pipeline(nb::module_& module) {
       .def("check", &Session::check)
       .def("generate", &Session::generate)
       .def("missing", &Session::missing);
+  module.def("hints", hints);
   module.def("write_file", [](const fs::path& path, const nb::bytes& bytes) {
     const std::string_view view(bytes.c_str(), bytes.size());
     without_gil([&] { write_file(path, view); });

@@ -179,7 +179,7 @@ def make_inputs(name, case):
     return {
         "text": noise("text", (case.text_rows, description["text_width"])).bfloat16().float(),
         "latent": noise("latent", (description["latent_channels"], case.height, case.width)).bfloat16().float(),
-        "time": torch.tensor([case.sigma]),
+        "sigma": torch.tensor([case.sigma]),
     }
 
 

@@ -17,14 +17,15 @@ def make_inputs(pipeline, text_rows, height, width):
     return {
         "text": torch.randn(text_rows, config.cap_feat_dim, generator=generator),
         "latent": torch.randn(config.in_channels, height, width, generator=generator),
-        "time": torch.tensor([0.3]),
+        "sigma": torch.tensor([0.7]),
     }
 
 
 @torch.no_grad()
 def reference_velocity(transformer, inputs):
     text, latent = (inputs[name].to(transformer.device, transformer.dtype) for name in ("text", "latent"))
-    return transformer([latent[:, None]], inputs["time"].to(transformer.device), [text]).sample[0]
+    # Its own time is one minus sigma.
+    return -transformer([latent[:, None]], 1 - inputs["sigma"].to(transformer.device), [text]).sample[0]
 
 
 @torch.no_grad()

@@ -382,7 +382,7 @@ def test_a_w8a8_folder_of_qwen_image(family_model, device, tmp_path):
 
     @torch.no_grad()
     def velocity(dtype):
-        text, latent, time = (inputs[key].to(dtype) for key in ("text", "latent", "time"))
+        text, latent, time = (inputs[key].to(dtype) for key in ("text", "latent", "sigma"))
         cells = case.height * case.width
         slots = torch.arange(case.text_rows + cells // 4)[None] >= case.text_rows
         arguments = latent.flatten(1).T[None], text[None], time, [[(1, case.height, case.width)]], slots

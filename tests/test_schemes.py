@@ -121,7 +121,7 @@ def test_auto_has_at_most_half_of_fp8s_error(with_outliers, outliers, device, tm
             callback_on_step_end=lambda _, step, t, state, seen=trajectory: seen.append(state["latents"][0]) or state,
         )  # fmt: skip
         text = reference.encode_prompt(caption, do_classifier_free_guidance=False)[0][0].detach()
-        inputs = {"text": text, "latent": trajectory[seed], "time": 1 - reference.scheduler.sigmas[seed + 1, None]}
+        inputs = {"text": text, "latent": trajectory[seed], "sigma": reference.scheduler.sigmas[seed + 1, None]}
         exact = reference_stages(reference, caption, inputs)["velocity"]
         for scheme in errors:
             errors[scheme] += (

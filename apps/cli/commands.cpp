@@ -27,15 +27,16 @@ void add_profile(const std::vector<OperationTime>& profile, Report& report) {
 Report run_quantize(const Arguments& arguments, Terminal& terminal) {
   PipelineOptions options = arguments.pipeline;
   CalibrationOptions& calibration = options.quantization.calibration;
-  calibration.steps = arguments.request.steps;
-  calibration.cfg = arguments.request.cfg;
+  calibration.steps = arguments.series.request.steps;
+  calibration.cfg = arguments.series.request.cfg;
   if (!arguments.calibration_prompts.empty())
     calibration.prompts = read_prompts(arguments.calibration_prompts);
   const Stopwatch watch;
   Report report = model_report(
-      arguments.for_comfy ? export_to_comfy(options.source, options.quantization, arguments.output,
-                                            arguments.force, terminal, options.device, options.memory_limit)
-                          : quantize(options, arguments.output, arguments.force, terminal));
+      arguments.for_comfy
+          ? export_to_comfy(options.source, options.quantization, arguments.output, arguments.force,
+                            terminal, options.device, options.memory_limit)
+          : quantize(options, arguments.output, arguments.force, terminal));
   report.fields.update({{"output", arguments.output}, {"seconds", watch.seconds()}});
   report.text += fmt::format("Wrote {} in {:.1f} s\n", arguments.output, watch.seconds());
   return report;
@@ -47,7 +48,7 @@ Report run_inspect(const Arguments& arguments, Terminal& /*terminal*/) {
 
 Report run_bench(const Arguments& arguments, Terminal& terminal) {
   BenchmarkOptions options = arguments.benchmark;
-  options.request = arguments.request;
+  options.request = arguments.series.request;
   const auto [model, settings, medians, first_image_s, usage, profile] =
       benchmark(arguments.pipeline, options, terminal);
   const bool synthetic = arguments.pipeline.source.synthetic;
@@ -62,7 +63,7 @@ Report run_bench(const Arguments& arguments, Terminal& terminal) {
       "{}, {} transformer, 8-bit attention in {} blocks{}, on {}\n"
       "  encode {:.1f} ms, step {:.1f} ms, decode {:.1f} ms, image {:.3f} s (medians of {})\n"
       "  load {:.2f} s, first image {:.3f} s, load peak {:.2f} GB, peak {:.2f} GB\n",
-      describe(model, settings), report.fields["precision"].value("transformer", ""),
+      describe(model, settings), report.fields["precision"].value(kTransformer, ""),
       report.fields.value("eight_bit_attention_blocks", 0), synthetic ? ", random weights" : "",
       usage.device_name, medians.encode_s * 1e3, medians.step_s * 1e3, medians.decode_s * 1e3,
       medians.image_s, options.runs, usage.load_s, first_image_s, gigabytes(usage.load_peak_bytes),

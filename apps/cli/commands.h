@@ -1,9 +1,11 @@
 #pragma once
 
 #include "compare.h"
+#include "core/components.h"
 #include "linocut/benchmark.h"
 #include "linocut/verify.h"
 #include "report.h"
+#include "requests/fields.h"
 #include "service/options.h"
 #include "terminal.h"
 
@@ -11,9 +13,8 @@ namespace linocut::cli {
 
 struct Arguments {
   PipelineOptions pipeline;
-  Request request;
-  std::optional<uint64_t> seed;
-  int count = 1;
+  Json fields = Json::object();  // of the request, as they were given
+  Series series;
   std::string prompts;  // a file of them
   std::string output;
   bool force = false;

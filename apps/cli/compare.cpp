@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "core/text.h"
 #include "linocut/compare.h"
 
 namespace linocut::cli {
@@ -42,7 +43,7 @@ std::optional<double> measure_lpips(const CompareArguments& arguments, const Ima
 
 void add_metric(const Metric& metric, Report& report) {
   const auto& [name, value, limit, higher_is_closer, unit] = metric;
-  const std::string key = CLI::detail::to_lower(name);
+  const std::string key = lowered(name);
   report.fields[key] = value && std::isfinite(*value) ? Fields(*value) : Fields();
   std::string line =
       fmt::format("{:<7}{}", name, value ? fmt::format("{:.5g}{}", *value, unit) : "not computed");

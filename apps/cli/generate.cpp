@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "commands.h"
-#include "requests/batch.h"
+#include "pipeline/batch.h"
 #include "requests/lora_tags.h"
 #include "requests/prompt_list.h"
 
@@ -56,7 +56,7 @@ class Drawings {
   explicit Drawings(Pipeline& pipeline) : pipeline_(pipeline) {}
 
   void draw(const Series& series, const Write& write) {
-    series.draw(pipeline_, [&](Picture picture) {
+    draw_series(series, pipeline_, [&](Picture picture) {
       finish_writing();
       images_.push_back(timing_fields(picture.timings));
       images_.back().update(
@@ -102,8 +102,7 @@ Report run_batch(const Arguments& arguments, Terminal& terminal) {
   check_writable(folder / ".linocut");
   Pipeline pipeline(arguments.pipeline, terminal);
   std::vector<BatchEntry> entries =
-      read_batch(arguments.prompts, {arguments.request, arguments.seed, arguments.count},
-                 arguments.pipeline, pipeline);
+      read_batch(arguments.prompts, arguments.series, arguments.pipeline, pipeline);
   const Settings first = pipeline.settle(entries[0].series.request);
   const size_t total = entries.size();
   int64_t wanted = 0;
@@ -133,8 +132,8 @@ Report run_batch(const Arguments& arguments, Terminal& terminal) {
 Report run_generate(const Arguments& arguments, Terminal& terminal) {
   if (!arguments.prompts.empty()) return run_batch(arguments, terminal);
   const Stopwatch watch;
-  Outputs outputs(arguments.output, arguments.count);
-  Series series{arguments.request, arguments.seed, arguments.count};
+  Outputs outputs(arguments.output, arguments.series.count);
+  Series series = arguments.series;
   series.seed = series.first_seed();
   series.request.prompt = prompt_from(series.request.prompt);
   take_lora_tags(series.request);

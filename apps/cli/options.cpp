@@ -3,11 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 
-#include "hub/names.h"
+#include "catalog/variants.h"
+#include "core/text.h"
+#include "hash/digest.h"
+#include "requests/fields.h"
 #include "requests/lora_tags.h"
-#include "requests/series.h"
 
 namespace linocut::cli {
 namespace {
@@ -34,22 +35,13 @@ CLI::Option* add_named(CLI::App& command, const std::string& flag, PipelineOptio
 }
 
 // In decimal only: CLI11 would read 010 as eight, and -1 as a large unsigned number.
-template <typename Integer>
-Integer parse_integer(const std::string& name, const std::string& text) {
-  Integer value = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  if (error != std::errc() || stop != end) {
-    throw CLI::ValidationError(name, text + " is not a whole number in range");
-  }
-  return value;
-}
-
 template <typename Integer, typename Target>
 CLI::Option* add_integer(CLI::App& command, const std::string& name, Target& to,
                          const std::string& help) {
   const auto parse = [&to, name](const std::string& text) {
-    to = parse_integer<Integer>(name, text);
+    const std::optional<Integer> value = number_in<Integer>(text);
+    if (!value) throw CLI::ValidationError(name, text + " is not a whole number in range");
+    to = *value;
   };
   return command.add_option_function<std::string>(name, parse, help)->type_name("N");
 }
@@ -57,8 +49,7 @@ CLI::Option* add_integer(CLI::App& command, const std::string& name, Target& to,
 // Also keeps a slip of the hand from replacing some other kind of file.
 std::function<std::string(const std::string&)> ends_in(const std::string& extension) {
   return [extension](const std::string& path) {
-    return CLI::detail::to_lower(path).ends_with(extension) ? ""
-                                                            : "the name must end in " + extension;
+    return lowered(path).ends_with(extension) ? "" : "the name must end in " + extension;
   };
 }
 
@@ -109,15 +100,16 @@ CLI::Option* add_model(CLI::App& command, PipelineOptions& options,
       name, source.model,
       "A folder, a transformer's file (in ComfyUI's folders, that is enough), an all-in-one "
       "checkpoint, demo, a variant's name, or a hub id: org/name[/path][@revision]");
-  for (const char* flag : {"--transformer", "--text-encoder", "--vae", "--tokenizer"})
-    add_named(command, flag, options, "A file, folder or id to use instead")->needs(model);
+  for (const char* component : kReplaceable)
+    add_named(command, flag_of(component), options, "A file, folder or id to use instead")
+        ->needs(model);
   command.add_option("--variant", source.variant,
                      "Whose defaults to use, if not the detected one's");
   const auto pin = [&source](const std::vector<std::string>& pins) {
     for (const std::string& text : pins) {
       const size_t equals = text.rfind('=');
-      const std::string hash = CLI::detail::to_lower(text.substr(equals + 1));
-      if (equals == std::string::npos || !hub::is_sha256(hash))
+      const std::string hash = lowered(text.substr(equals + 1));
+      if (equals == std::string::npos || !is_sha256(hash))
         throw CLI::ValidationError("--sha256", "write FILE=HASH, with 64 hex digits");
       source.sha256[text.substr(0, equals)] = hash;
     }
@@ -129,47 +121,32 @@ CLI::Option* add_model(CLI::App& command, PipelineOptions& options,
   return model;
 }
 
-void add_schedule(CLI::App& command, Arguments& arguments) {
-  Request& request = arguments.request;
-  add_integer<int>(command, "--steps", request.steps, "Denoising steps [the variant's]");
-  command.add_option("--cfg", request.cfg, "Guidance scale, where 1 is off [the variant's]");
+// The request's fields that `wanted` takes.
+void add_fields(CLI::App& command, Arguments& arguments,
+                const std::function<bool(std::string_view)>& wanted) {
+  for (const Field& field : fields()) {
+    if (!wanted(field.name)) continue;
+    const std::string flags = field.flags != nullptr ? field.flags : flag_of(field.name);
+    const auto set = [&arguments, &field, flags](const std::vector<std::string>& texts) {
+      for (const std::string& text : texts) field.codec.parse(text, arguments.fields[field.name]);
+      try {
+        arguments.series = read_fields(arguments.fields);
+      } catch (const FieldError& error) {
+        throw CLI::ValidationError(flags, error.what());
+      }
+    };
+    auto* option = command.add_option_function<std::vector<std::string>>(flags, set, field.help);
+    option->type_name(field.codec.type)->allow_extra_args(false);
+    if (field.name != std::string_view("loras")) option->expected(1);
+  }
   command.add_option("--device", arguments.pipeline.device,
                      "auto, cpu, cuda, cuda:N or cuda-portable [auto]");
 }
 
-void add_skipped_layers(CLI::App& command, Request& request) {
-  static constexpr const char* kName = "--uncond-skip-layers";
-  const auto parse = [&request](const std::string& text) {
-    std::vector<int>& blocks = request.uncond_skip_layers.emplace();
-    if (text == "none") return;
-    for (const std::string& item : CLI::detail::split(text, ','))
-      blocks.push_back(parse_integer<int>(kName, CLI::detail::trim_copy(item)));
+auto all_but(std::vector<std::string_view> names) {
+  return [names = std::move(names)](std::string_view name) {
+    return !std::ranges::contains(names, name);
   };
-  command.add_option_function<std::string>(
-      kName, parse, "Blocks that MOSS-Image's negative pass leaves out: N,N,... or none [22]");
-}
-
-// A colon belongs to the name unless a number follows it.
-Lora parse_lora(const std::string& text) {
-  const size_t colon = text.rfind(':');
-  float weight = 1;
-  const bool weighted = colon != std::string::npos && !std::filesystem::exists(text) &&
-                        CLI::detail::lexical_cast(text.substr(colon + 1), weight);
-  return weighted ? Lora{text.substr(0, colon), weight} : Lora{text};
-}
-
-void add_loras(CLI::App& command, const std::string& help,
-               const std::function<void(const std::string&)>& add) {
-  const auto add_all = [add](const std::vector<std::string>& texts) {
-    std::ranges::for_each(texts, add);
-  };
-  command.add_option_function<std::vector<std::string>>("--lora", add_all, help)
-      ->allow_extra_args(false);
-}
-
-void add_loras(CLI::App& command, Request& request) {
-  add_loras(command, "FILE[:WEIGHT], or a name in ComfyUI's loras, and may be repeated",
-            [&request](const std::string& text) { request.loras.push_back(parse_lora(text)); });
 }
 
 void add_memory_limit(CLI::App& command, PipelineOptions& options) {
@@ -183,9 +160,8 @@ void add_running(CLI::App& command, Arguments& arguments, const std::string& sch
   PipelineOptions& options = arguments.pipeline;
   add_schemes(command, scheme_flag, options.quantization,
               "Quantize the transformer while loading it [none]");
-  add_skipped_layers(command, arguments.request);
   add_named(command, "--vae-dtype", options,
-            "What the decoder computes in. fp32 is for Z-Image and MOSS-Image [bf16]")
+            "What the decoder computes in. Not every family offers fp32 [bf16]")
       ->type_name("bf16|fp32");
   add_named(command, "--attention", options,
             "Bits. By default, 8 only where --scheme auto measured that they will do [measured]")
@@ -193,25 +169,17 @@ void add_running(CLI::App& command, Arguments& arguments, const std::string& sch
   add_memory_limit(command, options);
 }
 
-void add_sampling(CLI::App& command, Arguments& arguments) {
-  add_integer<int>(command, "-W,--width", arguments.request.width, "In pixels [the model's]");
-  add_integer<int>(command, "-H,--height", arguments.request.height, "In pixels [the model's]");
-  add_schedule(command, arguments);
-}
-
 }  // namespace
 
 void add_generate(CLI::App& command, Arguments& arguments) {
   add_model(command, arguments.pipeline)->required();
-  auto* prompt = command.add_option("-p,--prompt", arguments.request.prompt,
-                                    "What to draw, or - to read that from standard input");
+  add_fields(command, arguments, all_but({}));
+  auto* prompt = command.get_option("--prompt");
   command
       .add_option(
           "--prompts", arguments.prompts,
           "A list of them: lines, JSON, or a table with a prompt column. - is standard input")
       ->excludes(prompt);
-  command.add_option("--negative-prompt", arguments.request.negative_prompt,
-                     "What to avoid, with --cfg above 1");
   command.add_option(
       "-o,--output", arguments.output,
       "The PNG file [out.png, or the next free out-N.png], or a folder for --prompts [out]");
@@ -222,13 +190,6 @@ void add_generate(CLI::App& command, Arguments& arguments) {
     if (arguments.output.empty() || batch != not_a_png.empty()) return;
     throw CLI::ValidationError("--output", batch ? "with --prompts, name a folder" : not_a_png);
   });
-  add_sampling(command, arguments);
-  add_integer<uint64_t>(command, "--seed", arguments.seed, "As in torch.manual_seed [random]");
-  add_choice(command, "--rng", arguments.request.rng, {{"cpu", Rng::kCpu}, {"cuda", Rng::kCuda}},
-             "Whose noise the seed gives: PyTorch's CPU or CUDA generator's [cpu]");
-  add_integer<int>(command, "--count", arguments.count, "Images, with consecutive seeds [1]")
-      ->check(CLI::Range(1, Series::kMostImages));
-  add_loras(command, arguments.request);
   add_running(command, arguments, "--quantize");
 }
 
@@ -252,7 +213,7 @@ void add_quantize(CLI::App& command, Arguments& arguments) {
                      "A list, as for generate --prompts [built in]");
   add_integer<int>(command, "--calibration-size", quantization.calibration.side,
                    "The side of their images [512]");
-  add_schedule(command, arguments);
+  add_fields(command, arguments, [](auto name) { return name == "steps" || name == "cfg"; });
   add_memory_limit(command, arguments.pipeline);
 }
 
@@ -270,8 +231,8 @@ void add_verify(CLI::App& command, Arguments& arguments) {
       .add_option("-p,--prompt", options.prompts,
                   "To measure on, and may be repeated [two built in]")
       ->allow_extra_args(false);
-  add_sampling(command, arguments);
-  add_integer<uint64_t>(command, "--seed", arguments.request.seed, "Of the first prompt [0]");
+  add_fields(command, arguments, all_but({"prompt", "n", "loras"}));
+  command.get_option("--seed")->description("Of the first prompt [0]");
   command.add_option("--lpips-weights", options.lpips_weights,
                      "A folder or file [downloaded once]");
   for (auto* limit :
@@ -301,16 +262,13 @@ void add_bench(CLI::App& command, Arguments& arguments) {
   };
   command
       .add_option_function<std::string>(
-          "--synthetic", choose,
-          "Random weights at the full size of z-image-turbo, qwen-image-2.1, "
-          "mage-flow-turbo, moss-image or another variant")
+          "--synthetic", choose, "Random weights at the full size of " + variant_names(families()))
       ->excludes(model);
   command.callback([&source] {
     if (source.model.empty()) throw CLI::RequiredError("--model or --synthetic");
   });
-  add_loras(command, arguments.request);
   add_running(command, arguments, "--scheme");
-  add_sampling(command, arguments);
+  add_fields(command, arguments, all_but({"prompt", "negative_prompt", "seed", "rng", "n"}));
   BenchmarkOptions& options = arguments.benchmark;
   add_integer<int>(command, "--prompt-tokens", options.prompt_tokens, "Of each random prompt [26]");
   add_integer<int>(command, "--runs", options.runs, "Timed images, after one that warms up [5]");
@@ -325,15 +283,19 @@ void add_serve(CLI::App& command, Arguments& arguments) {
   command.add_option("--api-key", options.api_key, "That clients must send")
       ->envname("LINOCUT_API_KEY");
   command.add_option("--name", options.name, "Of the model, for clients [its hub id or folder]");
-  add_loras(
-      command, "[NAME=]FILE that requests may ask for by name, and may be repeated",
-      [&options](const std::string& text) {
-        const size_t equals = std::filesystem::exists(text) ? text.npos : text.find('=');
-        const std::string name = equals == text.npos ? name_of_lora(text) : text.substr(0, equals);
-        if (!options.loras.emplace(name, text.substr(equals + 1)).second)
-          throw CLI::ValidationError("--lora", "two are named " + name + ". Write NAME=FILE.");
-      });
-  add_sampling(command, arguments);
+  const auto offer = [&options](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      const size_t equals = std::filesystem::exists(text) ? text.npos : text.find('=');
+      const std::string name = equals == text.npos ? name_of_lora(text) : text.substr(0, equals);
+      if (!options.loras.emplace(name, text.substr(equals + 1)).second)
+        throw CLI::ValidationError("--lora", "two are named " + name + ". Write NAME=FILE.");
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--lora", offer, "[NAME=]FILE that requests may ask for by name, and may be repeated")
+      ->allow_extra_args(false);
+  add_fields(command, arguments, all_but({"prompt", "seed", "n", "loras"}));
   add_running(command, arguments, "--quantize");
   const auto add_limit = [&](const char* flag, int& limit, int least, const char* what) {
     add_integer<int>(command, flag, limit, fmt::format("{} [{}]", what, limit))

@@ -14,7 +14,7 @@ Report run_serve(const Arguments& arguments, Terminal& terminal) {
   mallopt(M_ARENA_MAX, 1);
   service::Options options = arguments.service;
   options.pipeline = arguments.pipeline;
-  options.defaults = arguments.request;
+  options.defaults = arguments.series.request;
   server::Listener listener(arguments.host, arguments.port);
   if (options.api_key.empty() && !service::is_loopback(listener.address())) {
     fail(

@@ -37,7 +37,8 @@ Report run_verify(const Arguments& arguments, Terminal& terminal) {
   options.sha256 = std::exchange(against.sha256, {});
   if (!against.model.empty()) options.against = against;
   options.device = arguments.pipeline.device;
-  options.request = arguments.request;
+  options.request = arguments.series.request;
+  options.request.seed = arguments.series.seed.value_or(0);
   for (std::string& prompt : options.prompts) prompt = prompt_from(prompt);
   options.measure_layers = !arguments.output.empty();
   if (!arguments.output.empty()) check_writable(arguments.output);

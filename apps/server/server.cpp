@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace linocut::server {
 namespace {
@@ -64,9 +65,8 @@ std::unique_ptr<Exchange> begin(MHD_Connection* connection, const char* method, 
         return poll(&closed, 1, 0) > 0;
       }};
   const auto keep = [](void* request, MHD_ValueKind, const char* key, const char* value) {
-    std::string name = key;
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-    static_cast<service::HttpRequest*>(request)->headers[name] = value != nullptr ? value : "";
+    static_cast<service::HttpRequest*>(request)->headers[lowered(key)] =
+        value != nullptr ? value : "";
     return MHD_YES;
   };
   MHD_get_connection_values(connection, MHD_HEADER_KIND, keep, &exchange->request);

@@ -23,7 +23,7 @@ struct ModelSource {
   std::string variant;
   // `model` names a variant instead, whose full architecture gets seeded random weights.
   bool synthetic = false;
-  // Decodes in FP32, which a card multiplies as TF32. For Z-Image and MOSS-Image.
+  // Decodes in FP32, which a card multiplies as TF32. Not every family offers it.
   bool vae_in_f32 = false;
   // From a path, or the name of one of the model's weight files, to its SHA-256 in lower case.
   std::map<std::string, std::string> sha256;

@@ -45,11 +45,11 @@ struct Request {
   std::optional<float> cfg;  // the usual guidance scale: 1 is off
   uint64_t seed = 0;
   Rng rng = Rng::kCpu;
-  // Blocks that the negative pass leaves out, counted from 0. For MOSS-Image.
+  // Blocks that the negative pass leaves out, counted from 0, in a family that does so.
   std::optional<std::vector<int>> uncond_skip_layers;
   // They stay loaded for as long as requests ask for the same ones, and their files stay the same.
   std::vector<Lora> loras;
-  // In place of `cfg`, as the model's reference pipeline counts it: for Z-Image, 0 is off.
+  // In place of `cfg`, as the model's reference pipeline counts it: for some, 0 is off.
   std::optional<float> guidance_scale;
 };
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,19 +14,9 @@ namespace linocut {
 enum class Scheme : uint8_t { kNone, kAuto, kInt8, kFp8, kFp8Calibrated, kFp8WeightOnly, kNvfp4 };
 
 // In the order of Scheme.
-inline constexpr std::string_view kSchemeNames[] = {
-    "none", "auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"};
-
-inline std::string name_of(Scheme scheme) {
-  return std::string(kSchemeNames[static_cast<int>(scheme)]);
-}
-
-inline std::optional<Scheme> scheme_named(std::string_view name) {
-  for (size_t i = 0; i < std::size(kSchemeNames); ++i) {
-    if (kSchemeNames[i] == name) return static_cast<Scheme>(i);
-  }
-  return {};
-}
+extern const std::span<const std::string_view> kSchemeNames;
+std::string name_of(Scheme scheme);
+std::optional<Scheme> scheme_named(std::string_view name);
 
 struct CalibrationOptions {
   std::vector<std::string> prompts;  // at least two, or empty for the built-in ones

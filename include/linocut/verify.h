@@ -23,8 +23,8 @@ struct VerifyOptions {
   std::map<std::string, std::string> sha256;  // as in ModelSource
 };
 
-// A damaged file is an Error. A missed limit is a failed check. Each path is measured in a forked
-// process, so the calling process must not have used a back end.
+// A damaged file is an Error. A missed limit is a failed check. Each path is measured in a process
+// of its own.
 Verification verify(const VerifyOptions& options, Observer& observer);
 
 }  // namespace linocut

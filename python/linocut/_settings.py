@@ -2,13 +2,11 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 from . import _native
-
-PathLike = str | os.PathLike[str]
-Scheme = Literal["none", "auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"]
+from ._fields import PathLike, Scheme, Settings
 
 
 class Notice(UserWarning):
@@ -33,22 +31,6 @@ class ModelOptions(Source, total=False):
     attention: Literal["measured", 8, 16] | None
     vae_dtype: Literal["bf16", "fp32"] | None
     vram_limit: int | str | None
-
-
-class Settings(TypedDict, total=False):
-    """What is left out comes from the model's variant."""
-
-    negative_prompt: str | None
-    width: int | None
-    height: int | None
-    num_inference_steps: int | None
-    guidance_scale: float | None
-    cfg: float | None
-    seed: int | None
-    rng: Literal["cpu", "cuda"] | None
-    num_images_per_prompt: int | None
-    loras: Sequence[PathLike | tuple[PathLike, float]] | None
-    uncond_skip_layers: Sequence[int] | None
 
 
 def refuse_unknown(given: Mapping[str, Any], known: type) -> None:
@@ -76,7 +58,6 @@ def _plain(value: Any) -> Any:
 def to_json(prompt: str, settings: Settings) -> str:
     refuse_unknown(settings, Settings)
     fields: dict[str, Any] = {"prompt": prompt, **settings}
-    fields["n"] = fields.pop("num_images_per_prompt", None)
     if isinstance(loras := fields.get("loras"), list | tuple):
         pairs = (one if isinstance(one, list | tuple) else (one, 1) for one in loras)
         fields["loras"] = [{"name": name, "weight": weight} for name, weight in pairs]

@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "checkpoint/checksums.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/streaming.h"
 #include "core/fail.h"
+#include "formats/containers/safetensors.h"
+#include "hash/digest.h"
+#include "weights/streaming.h"
 
 namespace linocut {
 namespace {
@@ -29,13 +30,16 @@ void read_through(const StoredTensor& tensor, const Observer& observer) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(Location folder)
-    : folder_(std::move(folder)), receipt_(read_receipt((folder_ / kReceiptName).fetch())) {}
+Checkpoint::Checkpoint(fs::path folder, Fetch fetch)
+    : folder_(std::move(folder)), fetch_(std::move(fetch)) {
+  fetch_({kReceiptName});
+  receipt_ = read_receipt(folder_ / kReceiptName);
+}
 
 const Receipt::FileRecord& Checkpoint::record_of(const std::string& name) const {
   const auto record = receipt_.files.find(name);
   if (record != receipt_.files.end()) return record->second;
-  fail("{}: is not in the checkpoint's receipt. Remove it.", (folder_ / name).path().string());
+  fail("{}: is not in the checkpoint's receipt. Remove it.", (folder_ / name).string());
 }
 
 std::vector<std::string> Checkpoint::files_in(const std::string& folder) const {
@@ -47,14 +51,15 @@ std::vector<std::string> Checkpoint::files_in(const std::string& folder) const {
 }
 
 fs::path Checkpoint::checked_file(const std::string& name, const Observer& observer) const {
-  fs::path path = (folder_ / name).fetch();
+  fetch_({name});
+  fs::path path = folder_ / name;
   if (record_of(name).sha256 != sha256_of(path, observer)) fail_mismatch(path, "its SHA-256");
   return path;
 }
 
 TensorSet Checkpoint::read_shard(const std::string& name) const {
   const Receipt::FileRecord& record = record_of(name);
-  const fs::path path = (folder_ / name).path();
+  const fs::path path = folder_ / name;
   TensorSet shard = read_safetensors(path);
   if (shard.header_checksum != record.header_checksum) fail_mismatch(path, "its header");
   for (auto& [tensor, stored] : shard.tensors) {
@@ -69,8 +74,8 @@ TensorSet Checkpoint::read_shard(const std::string& name) const {
 TensorSet Checkpoint::tensors(const std::string& component) const {
   std::vector<std::string> shards = files_in(component);
   std::erase_if(shards, [](const std::string& name) { return !name.ends_with(".safetensors"); });
-  folder_.fetch(shards);
-  TensorSet set{(folder_ / kReceiptName).path().string()};
+  fetch_(shards);
+  TensorSet set{(folder_ / kReceiptName).string()};
   for (const std::string& name : shards) set.tensors.merge(read_shard(name).tensors);
   if (const auto found = receipt_.components.find(component); found != receipt_.components.end()) {
     set.layers = {found->second.layers.begin(), found->second.layers.end()};

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "checkpoint/location.h"
 #include "checkpoint/receipt.h"
-#include "checkpoint/stored.h"
+#include "linocut/observer.h"
 
 namespace linocut {
 
 // A folder that linocut wrote. Whatever comes out of it is held to its receipt.
 class Checkpoint {
  public:
-  static bool is_at(const Location& folder) { return (folder / kReceiptName).is_file(); }
-  explicit Checkpoint(Location folder);
+  // Brings files into the folder, where they may have yet to be downloaded.
+  using Fetch = std::function<void(const std::vector<std::string>& names)>;
+  explicit Checkpoint(fs::path folder, Fetch fetch = [](const auto&) {});
 
   const Receipt& receipt() const { return receipt_; }
   // The names of the files in one of its folders.
@@ -27,7 +27,8 @@ class Checkpoint {
   const Receipt::FileRecord& record_of(const std::string& name) const;
   TensorSet read_shard(const std::string& name) const;
 
-  Location folder_;
+  fs::path folder_;
+  Fetch fetch_;
   Receipt receipt_;
 };
 

@@ -8,10 +8,11 @@
 #include <memory>
 
 #include "checkpoint/checksums.h"
-#include "checkpoint/loader.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/streaming.h"
 #include "core/fail.h"
+#include "formats/containers/safetensors.h"
+#include "hash/digest.h"
+#include "weights/loader.h"
+#include "weights/streaming.h"
 
 namespace linocut {
 namespace {
@@ -172,7 +173,7 @@ void CheckpointWriter::write_shard(const std::string& name, std::span<const Bind
 
 void CheckpointWriter::write(const BoundComponent& component) {
   std::vector<Binding> bindings = component.all();
-  for (Binding& binding : bindings) binding.keeps_type = component.name == "vae";
+  for (Binding& binding : bindings) binding.keeps_type = component.name == kVae;
   find_fp4_scales(bindings, "scan " + component.name, observer_);
   int shard = 0;
   for (std::span<const Binding> rest = bindings; !rest.empty();) {

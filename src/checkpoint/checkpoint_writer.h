@@ -2,10 +2,10 @@
 
 #include <future>
 
-#include "checkpoint/binding.h"
 #include "checkpoint/receipt.h"
 #include "core/file.h"
 #include "linocut/observer.h"
+#include "weights/binding.h"
 
 namespace linocut {
 

@@ -1,17 +1,11 @@
 #include "checkpoint/checksums.h"
 
-#include <xxhash.h>
-#ifdef LINOCUT_XXH_DISPATCH
-#include <xxh_x86dispatch.h>
-#endif
-
 #include <algorithm>
 #include <memory>
 #include <mutex>
 
 #include "core/fail.h"
-#include "core/parallel.h"
-#include "hub/digest.h"
+#include "hash/digest.h"
 
 namespace linocut {
 namespace {
@@ -54,7 +48,7 @@ RowChecksum::RowChecksum(const Shape& shape, DType type)
 uint64_t RowChecksum::of(int64_t offset, std::span<const std::byte> bytes) const {
   uint64_t sum = 0;
   for (size_t at = 0; at < bytes.size(); at += row_bytes_) {
-    sum += XXH3_64bits_withSeed(&bytes[at], row_bytes_, (offset + at) / row_bytes_);
+    sum += xxh3_of(bytes.subspan(at, row_bytes_), (offset + at) / row_bytes_);
   }
   return sum;
 }
@@ -81,38 +75,6 @@ StoredTensor checked_while_read(StoredTensor tensor, const std::string& name,
         origin, name);
   };
   return tensor;
-}
-
-std::string to_hex(uint64_t value) { return fmt::format("{:016x}", value); }
-
-std::string xxh3_of(std::string_view bytes) {
-  return to_hex(XXH3_64bits(bytes.data(), bytes.size()));
-}
-
-std::string sha256_of(const fs::path& path, const Observer& observer) {
-  Digest hash;
-  const File file = File::open(path);
-  std::vector<std::byte> buffer(256 << 10);
-  for (int64_t offset = 0, size = file.size(); offset < size; offset += buffer.size()) {
-    observer.throw_if_cancelled();
-    const auto part = std::span(buffer).first(std::min<int64_t>(buffer.size(), size - offset));
-    file.read(offset, part);
-    hash.add(part.data(), part.size());
-  }
-  return hash.finish();
-}
-
-void check_sha256(const std::multimap<fs::path, std::string>& expected, const Observer& observer) {
-  parallel_for(expected.size(), std::clamp<int>(expected.size(), 1, worker_count()),
-               [&](int64_t index, int) {
-                 const auto& [path, hash] = *std::next(expected.begin(), index);
-                 const std::string found = sha256_of(path, observer);
-                 if (found == hash) return;
-                 fail(
-                     "{}: its SHA-256 is {}, and should be {}. It is damaged, or another file: "
-                     "download it again.",
-                     path.string(), found, hash);
-               });
 }
 
 }  // namespace linocut

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "checkpoint/stored.h"
-#include "core/file.h"
-#include "linocut/observer.h"
+#include "formats/stored.h"
 
 namespace linocut {
 
@@ -25,11 +23,5 @@ class RowChecksum {
 // The read that completes a pass over the tensor fails unless the checksum is the expected one.
 StoredTensor checked_while_read(StoredTensor tensor, const std::string& name,
                                 const std::string& expected);
-
-std::string to_hex(uint64_t value);
-std::string xxh3_of(std::string_view bytes);
-std::string sha256_of(const fs::path& path, const Observer& observer);
-// Hashes the files side by side, and fails unless each has its SHA-256.
-void check_sha256(const std::multimap<fs::path, std::string>& expected, const Observer& observer);
 
 }  // namespace linocut

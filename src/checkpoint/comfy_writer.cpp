@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
-#include "checkpoint/dialects/dialects.h"
-#include "checkpoint/encoded.h"
-#include "checkpoint/folding.h"
-#include "checkpoint/names.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/streaming.h"
 #include "core/convert.h"
 #include "core/elements.h"
 #include "core/fail.h"
 #include "core/json.h"
+#include "formats/containers/safetensors.h"
+#include "formats/dialects/dialects.h"
+#include "formats/encoded.h"
+#include "weights/folding.h"
+#include "weights/names.h"
+#include "weights/streaming.h"
 
 namespace linocut {
 namespace {

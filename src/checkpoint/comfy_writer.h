@@ -1,8 +1,8 @@
 #pragma once
 
-#include "checkpoint/binding.h"
 #include "core/file.h"
 #include "linocut/observer.h"
+#include "weights/binding.h"
 
 namespace linocut {
 

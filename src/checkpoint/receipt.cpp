@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "checkpoint/checksums.h"
 #include "core/fail.h"
 #include "core/json.h"
+#include "hash/digest.h"
 
 namespace linocut {
 namespace {
@@ -67,13 +67,6 @@ Receipt parse(const Json& json, const fs::path& path) {
 }
 
 }  // namespace
-
-void fail_without_receipt(const fs::path& part) {
-  fail(
-      "{}: is part of a linocut checkpoint that has no receipt: {} is missing. The checkpoint is "
-      "unfinished or incomplete: download or make it again.",
-      part.string(), kReceiptName);
-}
 
 Receipt read_receipt(const fs::path& path) {
   const std::string text = read_file(path);

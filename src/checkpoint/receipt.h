@@ -1,13 +1,10 @@
 #pragma once
 
-#include "checkpoint/recipe.h"
+#include "formats/weight_files.h"
 
 namespace linocut {
 
 constexpr int kFormatVersion = 1;
-constexpr const char* kReceiptName = "linocut.json";
-// In each weight file's metadata, to mark it as one that needs its receipt.
-constexpr const char* kVersionKey = "linocut_format_version";
 
 // What a checkpoint holds, and where it came from. docs/quantization.md describes the format.
 struct Receipt {
@@ -33,8 +30,6 @@ struct Receipt {
   std::map<std::string, ComponentRecord> components;
   std::map<std::string, FileRecord> files;
 };
-
-[[noreturn]] void fail_without_receipt(const std::filesystem::path& part);
 
 Receipt read_receipt(const std::filesystem::path& path);
 std::string to_json(const Receipt& receipt);

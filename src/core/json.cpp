@@ -10,14 +10,14 @@ namespace {
 // Copying, comparing and printing JSON all recurse, so hostile nesting would overflow the stack.
 constexpr int kMaxDepth = 64;
 
-bool is_nested_too_deeply(const Json& value, int depth = 0) {
+}  // namespace
+
+bool is_nested_too_deeply(const Json& value, int depth) {
   if (!value.is_structured()) return false;
   return depth == kMaxDepth || std::any_of(value.begin(), value.end(), [&](const Json& child) {
            return is_nested_too_deeply(child, depth + 1);
          });
 }
-
-}  // namespace
 
 Json parse_json_object(std::string_view text, std::string_view origin, std::string_view remedy) {
   Json value;

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <optional>
 #include <string_view>
 
 #include "core/file.h"
@@ -9,6 +10,8 @@
 namespace linocut {
 
 using Json = nlohmann::json;
+
+bool is_nested_too_deeply(const Json& value, int depth = 0);
 
 // Both return an object, or fail with a message that names the origin.
 Json parse_json_object(std::string_view text, std::string_view origin,
@@ -22,3 +25,13 @@ std::string to_text(const AnyJson& value) {
 }
 
 }  // namespace linocut
+
+template <typename Value>
+struct nlohmann::adl_serializer<std::optional<Value>> {
+  static void to_json(json& to, const std::optional<Value>& from) {
+    to = from ? json(*from) : json();
+  }
+  static void from_json(const json& from, std::optional<Value>& to) {
+    to = from.is_null() ? std::nullopt : std::optional(from.get<Value>());
+  }
+};

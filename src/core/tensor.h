@@ -68,6 +68,14 @@ constexpr int64_t packed_bytes(DType type, int64_t cols) {
 
 constexpr const char* name_of(DType type) { return block_of(type).name; }
 
+// The type that a layer's weight is held in, and the type that it is multiplied in.
+struct Form {
+  DType weight = DType::kBf16;
+  DType input = DType::kBf16;
+
+  bool operator==(const Form&) const = default;
+};
+
 // A view of a row-major matrix in one back end's memory. A vector is one row. An image has a row
 // for each pixel and a column for each channel.
 struct Tensor {

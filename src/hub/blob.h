@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "core/file.h"
-#include "hub/digest.h"
+#include "hash/digest.h"
 #include "linocut/observer.h"
 
 namespace linocut::hub {

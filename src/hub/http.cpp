@@ -7,6 +7,7 @@
 #include <exception>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace linocut::hub {
 namespace {
@@ -28,8 +29,7 @@ size_t on_header(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
     response.headers.clear();
     curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &response.status);
   } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-    std::string name(line.substr(0, colon));
-    for (char& c : name) c = std::tolower(static_cast<unsigned char>(c));
+    const std::string name = lowered(std::string(line.substr(0, colon)));
     std::string value(line.substr(colon + 1));
     value.erase(0, value.find_first_not_of(" \t"));
     value.erase(value.find_last_not_of(" \t\r\n") + 1);

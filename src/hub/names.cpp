@@ -9,8 +9,6 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 
-bool is_hex(std::string_view text) { return text.find_first_not_of("0123456789abcdef") == kNone; }
-
 // The hub forbids "--", which stands for the slash in the name of a cache folder.
 bool is_name(std::string_view name) {
   constexpr std::string_view kLetters =
@@ -33,10 +31,6 @@ bool hub::is_safe_path(std::string_view path) {
          fenced.find("/../") == kNone &&
          std::none_of(path.begin(), path.end(), [](unsigned char c) { return c < ' '; });
 }
-
-bool hub::is_sha1(std::string_view text) { return text.size() == 40 && is_hex(text); }
-
-bool hub::is_sha256(std::string_view text) { return text.size() == 64 && is_hex(text); }
 
 std::optional<HubId> parse_hub_id(std::string_view text) {
   HubId id;

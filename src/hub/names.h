@@ -1,6 +1,6 @@
 #pragma once
 
-#include <string_view>
+#include "hash/digest.h"
 
 // Names from the user, the server and the cache all become paths, so each is checked first.
 namespace linocut::hub {
@@ -8,7 +8,6 @@ namespace linocut::hub {
 bool is_repository(std::string_view name);
 // Whether the path stays below any folder that it is appended to.
 bool is_safe_path(std::string_view path);
-bool is_sha1(std::string_view text);
-bool is_sha256(std::string_view text);
+inline bool is_sha1(std::string_view text) { return is_hex(text, 40); }
 
 }  // namespace linocut::hub

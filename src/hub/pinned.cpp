@@ -1,7 +1,7 @@
 #include "hub/pinned.h"
 
 #include "core/fail.h"
-#include "hub/digest.h"
+#include "hash/digest.h"
 #include "hub/http.h"
 
 namespace linocut {

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace linocut::hub {
 namespace {
@@ -17,9 +18,8 @@ std::string variable(const char* name, const std::string& otherwise = "") {
 }
 
 bool is_on(const char* name) {
-  const std::string value = variable(name);
-  return std::ranges::any_of(std::array{"1", "on", "yes", "true"},
-                             [&](const char* on) { return strcasecmp(value.c_str(), on) == 0; });
+  const std::string value = lowered(variable(name));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 // No shell expands the tilde in a container's or a service's environment.

@@ -1,13 +1,17 @@
-#include "models/mage_flow/family.h"
-#include "models/moss_image/family.h"
-#include "models/qwen_image/family.h"
-#include "models/z_image/family.h"
+#include "models/family.h"
+
+// Each is a function in its folder's family.cpp.
+#define LINOCUT_FAMILIES z_image_family, qwen_image_family, mage_flow_family, moss_image_family
 
 namespace linocut {
 
+using Describe = Family();
+Describe LINOCUT_FAMILIES;
+
 std::span<const Family> families() {
-  static const Family all[] = {z_image::family(), qwen_image::family(), mage_flow::family(),
-                               moss_image::family()};
+  static const std::vector all = [](auto... describe) {
+    return std::vector{describe()...};
+  }(LINOCUT_FAMILIES);
   return all;
 }
 

@@ -15,7 +15,7 @@ int read_width(const Config& config, const std::string& key, int most,
                std::optional<int> fallback) {
   const int width = config.integer(key, op::kWidthMultiple, most, fallback);
   if (width % op::kWidthMultiple != 0) {
-    config.refuse(key, fmt::format("multiples of {}", op::kWidthMultiple));
+    config.refuse(key, fmt::format("a multiple of {}", op::kWidthMultiple));
   }
   return width;
 }
@@ -23,7 +23,7 @@ int read_width(const Config& config, const std::string& key, int most,
 op::Heads read_heads(const Config& config, const std::string& key, int width) {
   const int count = config.integer(key, 1, width);
   if (width % (count * op::kWidthMultiple) != 0 || width / count > op::kHeadDim) {
-    config.refuse(key, "heads whose width is a multiple of 8, up to 128");
+    config.refuse(key, "a number of heads whose width is a multiple of 8, up to 128");
   }
   return {count, count, width / count};
 }
@@ -84,18 +84,21 @@ Buffer causal_attention(Context& context, const Tensor& heads_of_tokens, const o
 Buffer full_attention(Context& context, Buffer input, const QkvLayer& qkv, const op::Rotary& rotary,
                       const Guests& guests) {
   const op::Heads& heads = qkv.heads;
-  const int64_t tokens = input.rows + guests.qkv.rows;
   const auto attend = [&](bool packed) {
+    // Packing centres and scales all keys together, and those that ask need rows beside the others.
+    const bool joins = packed || guests.ask;
+    const int64_t tokens = input.rows + (joins ? guests.qkv.rows : 0);
     const Buffer memory =
         context.make(round_up(tokens, packed ? op::kPackedPadding : 1), heads.qkv_width());
     const Tensor all = memory.slice_rows(0, tokens);
     Buffer mixed = context.make(guests.ask ? tokens : input.rows, heads.queries * heads.dim);
     run_product(context, qkv.layer, input,
-                op::QkvLinear{{}, {}, rotation_of(qkv, rotary), all, packed, guests.qkv});
-    context.run(op::Attention{all, heads, /*causal=*/false, mixed, packed});
+                op::QkvLinear{
+                    {}, {}, rotation_of(qkv, rotary), all, packed, joins ? guests.qkv : Tensor()});
+    context.run(op::Attention{all, heads, false, mixed, packed, joins ? Tensor() : guests.qkv});
     return mixed;
   };
-  Buffer mixed = attend(qkv.layer.eight_bit_attention);
+  Buffer mixed = attend(context.packs(qkv.layer));
   if (context.hooks() != nullptr) {
     context.hooks()->see_attention(context, qkv.layer, mixed, [&] { return attend(true); });
   }

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "checkpoint/config.h"
-#include "checkpoint/shapes.h"
-#include "checkpoint/weight_list.h"
+#include "core/config.h"
+#include "formats/shapes.h"
 #include "models/products.h"
+#include "weights/weight_list.h"
 
 // Steps that families share. Each takes its input by value, and so frees it as early as it can.
 namespace linocut {
@@ -13,6 +13,15 @@ int read_width(const Config& config, const std::string& key, int most = op::kMax
                std::optional<int> fallback = {});
 // Heads that share out a width, each with a key head of its own.
 op::Heads read_heads(const Config& config, const std::string& key, int width);
+
+// The residual stream. A block's last branch may wait to join it in the next block's first pass.
+struct Stream {
+  Buffer x;
+  Buffer branch;
+  op::Norm branch_norm;
+
+  op::RowPass through(const op::Norm& norm = {}) const { return {x, {branch, branch_norm}, norm}; }
+};
 
 // layer(x)
 Buffer project(Context& context, Buffer x, const Layer& layer, DType type = DType::kBf16);
@@ -47,7 +56,7 @@ struct Guests {
 
 Buffer project_heads(Context& context, Buffer input, const QkvLayer& qkv, const op::Rotary& rotary);
 Buffer causal_attention(Context& context, const Tensor& heads_of_tokens, const op::Heads& heads);
-// Both steps, unmasked, and in 8 bits if the layer says so.
+// Both steps, unmasked, and in 8 bits if the request says so.
 Buffer full_attention(Context& context, Buffer input, const QkvLayer& qkv, const op::Rotary& rotary,
                       const Guests& guests = {});
 

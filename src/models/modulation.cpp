@@ -13,14 +13,14 @@ void TimeEmbedder::declare(WeightList& list, const std::string& first, const std
   list.linear(out, {second}, {width}, hidden, bias);
 }
 
-Buffer TimeEmbedder::embed(Context& context, std::span<const float> times, double scale,
+Buffer TimeEmbedder::embed(Context& context, std::span<const double> times, double scale,
                            bool coarse) const {
   Buffer features =
       context.upload(DType::kBf16, times.size(), 2 * kFrequencies, [&](int64_t step, auto to) {
         for (int k = 0; k < kFrequencies; ++k) {
           const double frequency = std::pow(1e4, -1.0 * k / kFrequencies);
-          const double angle =
-              scale * times[step] * (coarse ? from_bf16(to_bf16(frequency)) : frequency);
+          const double angle = scale * static_cast<float>(times[step]) *
+                               (coarse ? from_bf16(to_bf16(frequency)) : frequency);
           to[k] = std::cos(angle);
           to[kFrequencies + k] = std::sin(angle);
         }

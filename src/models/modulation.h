@@ -1,7 +1,7 @@
 #pragma once
 
-#include "checkpoint/weight_list.h"
 #include "ops/context.h"
+#include "weights/weight_list.h"
 
 // What a step's time becomes. It is computed for all steps at once, with a row for each.
 namespace linocut {
@@ -15,7 +15,7 @@ struct TimeEmbedder {
   void declare(WeightList& list, const std::string& first, const std::string& second, int hidden,
                int width, Bias bias = Bias::kYes);
   // In FP32. With `coarse`, each frequency is rounded to BF16.
-  Buffer embed(Context& context, std::span<const float> times, double scale,
+  Buffer embed(Context& context, std::span<const double> times, double scale,
                bool coarse = false) const;
 };
 

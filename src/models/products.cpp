@@ -10,10 +10,10 @@ namespace {
 class Ready {
  public:
   Ready(Context& context, const Layer& layer, const Tensor& bias, const Tensor& input)
-      : layer_(layer), bias_(bias) {
-    if (layer.adapter != nullptr) {
-      reduced_ = context.make(input.rows, layer.adapter->down.rows);
-      context.run(op::Linear{input, {layer.adapter->down}, reduced_});
+      : adapter_(context.adapter_of(layer)), bias_(bias) {
+    if (adapter_ != nullptr) {
+      reduced_ = context.make(input.rows, adapter_->down.rows);
+      context.run(op::Linear{input, {adapter_->down}, reduced_});
     }
     if (LayerHooks* hooks = context.hooks()) hooks->see_input(context, layer, input);
     const Tensor stored = context.fetch(layer.weight);
@@ -27,11 +27,11 @@ class Ready {
 
   // Calls visit(first output, layer) for runs of outputs that have few enough low-rank terms. Only
   // the modulations of many blocks have more than one run.
-  void for_each_run(const std::function<void(int64_t, const Layer&)>& visit) const {
-    Layer run{weight_, bias_};
+  void for_each_run(const std::function<void(int64_t, const Affine&)>& visit) const {
+    Affine run{weight_, bias_};
     int64_t first = 0;
-    for (size_t i = 0; layer_.adapter != nullptr && i < layer_.adapter->parts.size(); ++i) {
-      const auto& [up, first_output, first_rank] = layer_.adapter->parts[i];
+    for (size_t i = 0; adapter_ != nullptr && i < adapter_->parts.size(); ++i) {
+      const auto& [up, first_output, first_rank] = adapter_->parts[i];
       if (run.term_count == LowRank::kMostTerms) {
         visit(first, run.outputs(first, first_output - first));
         first = first_output;
@@ -43,7 +43,7 @@ class Ready {
   }
 
  private:
-  const Layer& layer_;
+  const Adapter* adapter_;
   Tensor bias_;
   Buffer reduced_;
   Buffer weight_;
@@ -51,9 +51,9 @@ class Ready {
 
 // Calls visit(first output, input, layer) for each piece that the layer runs in.
 void for_each_piece(Context& context, const Layer& layer, const Tensor& input,
-                    const std::function<void(int64_t, const Tensor&, const Layer&)>& visit) {
+                    const std::function<void(int64_t, const Tensor&, const Affine&)>& visit) {
   if (layer.segments.empty()) {
-    Ready(context, layer, layer.bias, input).for_each_run([&](int64_t first, const Layer& run) {
+    Ready(context, layer, layer.bias, input).for_each_run([&](int64_t first, const Affine& run) {
       visit(first, input, run);
     });
   }
@@ -64,7 +64,7 @@ void for_each_piece(Context& context, const Layer& layer, const Tensor& input,
     const Buffer own = layer.input.copies() > 1
                            ? Buffer(input.slice_rows(i * input.rows, input.rows))
                            : input_for(context, segment, Buffer(input));
-    Ready(context, segment, bias, own).for_each_run([&](int64_t, const Layer& run) {
+    Ready(context, segment, bias, own).for_each_run([&](int64_t, const Affine& run) {
       visit(first, own, run);
     });
     first += segment.weight.rows;
@@ -90,7 +90,7 @@ Buffer input_for(Context& context, const Layer& layer, Buffer x) {
 }
 
 void run_product(Context& context, const Layer& layer, const Tensor& input, const op::Linear& op) {
-  for_each_piece(context, layer, input, [&](int64_t first, const Tensor& x, const Layer& piece) {
+  for_each_piece(context, layer, input, [&](int64_t first, const Tensor& x, const Affine& piece) {
     const int64_t count = piece.weight.rows;
     context.run(op::Linear{x, piece, op.out.slice_cols(first, count), op.accumulate,
                            op.gate.slice_cols(first, count), op.gelu});
@@ -99,7 +99,7 @@ void run_product(Context& context, const Layer& layer, const Tensor& input, cons
 
 void run_product(Context& context, const Layer& layer, const Tensor& input,
                  const op::GatedLinear& op) {
-  for_each_piece(context, layer, input, [&](int64_t first, const Tensor& x, const Layer& piece) {
+  for_each_piece(context, layer, input, [&](int64_t first, const Tensor& x, const Affine& piece) {
     if (first == 0 && piece.weight.rows == op.out.cols)
       return context.run(op::Linear{x, piece, op.out});
     context.run(op::GatedLinear{x, piece, op.out, op.gating, /*only_b=*/first > 0});
@@ -107,7 +107,7 @@ void run_product(Context& context, const Layer& layer, const Tensor& input,
 }
 
 void run_product(Context& context, const Layer& layer, const Tensor& input, op::QkvLinear op) {
-  for_each_piece(context, layer, input, [&](int64_t first, const Tensor& x, const Layer& piece) {
+  for_each_piece(context, layer, input, [&](int64_t first, const Tensor& x, const Affine& piece) {
     op.x = x;
     op.layer = piece;
     if (layer.segments.empty()) return context.run(op);

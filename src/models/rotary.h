@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "checkpoint/config.h"
+#include "core/config.h"
 #include "ops/context.h"
 
 namespace linocut {

@@ -30,14 +30,17 @@ FlowShift::FlowShift(const Config& scheduler, const char* class_name)
 FlowShift FlowShift::fixed(const Config& scheduler, const char* class_name) {
   scheduler.require("use_dynamic_shifting", "false");
   scheduler.require("shift_terminal", "null");
-  // The default of 1 is no published model's, and this is what tells Z-Image's variants apart.
+  // The default of 1 is no published model's, and variants may differ in nothing else.
   scheduler.positive("shift");
   return FlowShift(scheduler, class_name);
 }
 
-std::vector<double> FlowShift::apply(std::vector<double> levels, int64_t tokens) const {
-  const double shift = slope_ ? std::exp(intercept_ + *slope_ * tokens) : shift_;
-  for (double& level : levels) level = shift * level / (1 + (shift - 1) * level);
+double FlowShift::factor(int64_t tokens) const {
+  return slope_ ? std::exp(intercept_ + *slope_ * tokens) : shift_;
+}
+
+std::vector<double> FlowShift::apply(std::vector<double> levels, double factor) const {
+  for (double& level : levels) level = shifted(level, factor);
   // A lone step cannot be stretched, and the reference divides by zero there.
   if (last_level_ && levels.size() > 1) {
     const double stretch = (1 - *last_level_) / (1 - levels.back());

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "checkpoint/config.h"
+#include "core/config.h"
 
 namespace linocut {
 
@@ -15,9 +15,10 @@ class FlowShift {
   static FlowShift fixed(const Config& scheduler,
                          const char* class_name = "FlowMatchEulerDiscreteScheduler");
 
-  double shift() const { return shift_; }
-  // The levels for an image of so many tokens, and a zero after them.
-  std::vector<double> apply(std::vector<double> levels, int64_t tokens = 0) const;
+  // For an image of so many tokens.
+  double factor(int64_t tokens = 0) const;
+  // With a zero after them.
+  std::vector<double> apply(std::vector<double> levels, double factor) const;
 
  private:
   double shift_;
@@ -26,6 +27,10 @@ class FlowShift {
   double intercept_ = 0;
   std::optional<double> last_level_;
 };
+
+inline double shifted(double level, double factor) {
+  return factor * level / (1 + (factor - 1) * level);
+}
 
 // 1, 1 - 1 / steps, ..., 1 / steps
 std::vector<double> even_levels(int steps);

@@ -22,11 +22,20 @@ struct DeviceInfo {
 // Gets a tensor in host memory.
 using HostAccess = std::function<void(const Tensor&)>;
 
-// A device's memory and operations. Work runs in the order given, but perhaps after the call.
-class Backend {
+// Says how a layer runs, given the form that its file asks for. A weight that is held in another
+// type than its input's is expanded for each use.
+class FormChooser {
  public:
-  virtual ~Backend() = default;
+  virtual ~FormChooser() = default;
+  // MXFP8's block scales fit in FP8's own exponent.
+  virtual Form choose(Form asked) const {
+    return asked == Form{DType::kMxFp8, DType::kFp8} ? Form{DType::kFp8, DType::kFp8} : asked;
+  }
+};
 
+// A device's memory and operations. Work runs in the order given, but perhaps after the call.
+class Backend : public FormChooser {
+ public:
   virtual DeviceInfo info() const = 0;
   virtual int64_t free_bytes() const = 0;
   // The most memory that has been in use at once.

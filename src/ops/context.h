@@ -6,6 +6,7 @@
 #include "linocut/observer.h"
 #include "ops/arena.h"
 #include "ops/backend.h"
+#include "ops/layer.h"
 
 namespace linocut {
 
@@ -38,11 +39,19 @@ class Context {
       : backend_(&backend), observer_(&observer), hooks_(hooks), arena_(memory, bytes) {}
 
   bool is_rehearsal() const { return backend_ == nullptr; }
+  DeviceInfo device() const { return backend_->info(); }
   LayerHooks* hooks() const { return hooks_; }
   int64_t peak_bytes() const { return arena_.peak_bytes(); }
   // From now on each operation is appended to `log`, and stamped before and after.
   void record_into(std::vector<Op>& log) { log_ = &log; }
   void fetch_from(WeightSource& source) { source_ = &source; }
+  void use(const Overlay& overlay) { overlay_ = &overlay; }
+
+  bool packs(const Layer& qkv) const { return overlay_->packed.contains(&qkv); }
+  const Adapter* adapter_of(const Layer& layer) const {
+    const auto found = overlay_->adapters.find(&layer);
+    return found == overlay_->adapters.end() ? nullptr : found->second;
+  }
 
   Tensor fetch(const Tensor& weight) {
     return source_ != nullptr ? source_->fetch(weight) : weight;
@@ -63,6 +72,9 @@ class Context {
   void progress(std::string_view stage, int64_t done, int64_t total);
 
  private:
+  static inline const Overlay kBare;
+
+  const Overlay* overlay_ = &kBare;
   Backend* backend_ = nullptr;
   Observer* observer_ = nullptr;
   LayerHooks* hooks_ = nullptr;

@@ -34,7 +34,7 @@ Cost cost(const op::Convolution& op) {
 Cost cost(const op::Attention& op) {
   return {fmt::format("{}attention {}x{}x{}", op.packed ? "8-bit " : "", op.out.rows,
                       op.heads.queries, op.heads.dim),
-          (op.causal ? 2.0 : 4.0) * op.out.rows * op.qkv.rows * op.out.cols,
+          (op.causal ? 2.0 : 4.0) * op.out.rows * (op.qkv.rows + op.prefix.rows) * op.out.cols,
           bytes(op.qkv) / (op.packed ? 2 : 1) + bytes(op.out)};
 }
 Cost cost(const op::RowPass& op) {

@@ -96,15 +96,12 @@ LINOCUT_SHARED void apply(const Spread& op, int row, int col) {
   store(op.out, row, col, load(op.x, y / 2 * op.grid.width + x / 2, channel));
 }
 
-inline const Tensor& extent(const EulerStep& op) { return op.latent; }
-LINOCUT_SHARED void apply(const EulerStep& op, int row, int col) {
-  float velocity = load(op.positive, row, col);
-  if (!op.negative.empty()) {
-    velocity += (op.guidance - 1) * (velocity - load(op.negative, row, col));
-  }
-  const float value = load(op.latent, row, col) + op.dt * velocity;
-  store(op.latent, row, col, value);
-  flag_unless_finite(value, op.fault);
+inline const Tensor& extent(const WeightedSum& op) { return op.out; }
+LINOCUT_SHARED void apply(const WeightedSum& op, int row, int col) {
+  float sum = 0;
+  for (int i = 0; i < op.count; ++i) sum += op.weights[i] * load(op.terms[i], row, col);
+  store(op.out, row, col, sum);
+  if (!op.fault.empty()) flag_unless_finite(sum, op.fault);
 }
 
 inline const Tensor& extent(const ToPixels& op) { return op.x; }

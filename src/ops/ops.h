@@ -1,8 +1,6 @@
 #pragma once
 
-#include <span>
 #include <variant>
-#include <vector>
 
 #include "core/tensor.h"
 
@@ -36,40 +34,21 @@ struct LowRank {
   }
 };
 
-struct Adapter;
-
-// y = x weight^T + bias + any low-rank terms. An operation needs the weight in its input's type,
-// and reads only those three.
-struct Layer {
+// What a product takes of a layer: y = x weight^T + bias + any low-rank terms. The weight is in the
+// input's type.
+struct Affine {
   Tensor weight;  // [outputs, inputs]
   Tensor bias;    // optional
-  InputForm input;
-  bool eight_bit_attention = false;  // on its output, if that is queries, keys and values
-  // Where its parts differ in form, they stand here, and `weight` is only a shape.
-  std::span<Layer> segments;
-  const Adapter* adapter = nullptr;
   int term_count = 0;
   LowRank terms[LowRank::kMostTerms];
 
-  Layer outputs(int64_t first, int64_t count) const {
-    Layer part = *this;
+  Affine outputs(int64_t first, int64_t count) const {
+    Affine part = *this;
     part.weight = weight.slice_rows(first, count);
     part.bias = bias.slice_cols(first, count);
     for (LowRank& term : part.terms) term.first -= first;
     return part;
   }
-};
-
-// The LoRAs of one layer. `down` is in the layer's form, so it takes the same input.
-struct Adapter {
-  struct Part {
-    Tensor up;
-    int first_output;
-    int first_rank;
-  };
-
-  Tensor down;
-  std::vector<Part> parts;  // in the order of their outputs
 };
 
 struct Grid {
@@ -91,7 +70,7 @@ constexpr int kMaxGroupNormChannels = 2048;
 // out (+)= gate * gelu(layer(x)). An FP32 input is multiplied as TF32 on a card.
 struct Linear {
   Tensor x;
-  Layer layer;
+  Affine layer;
   Tensor out;               // BF16 or FP32
   bool accumulate = false;  // then `out` is FP32 only if x is
   Tensor gate;              // optional: a factor for each column
@@ -106,7 +85,7 @@ enum class Gating : uint8_t {
 
 struct GatedLinear {
   Tensor x;
-  Layer layer;
+  Affine layer;
   Tensor out;
   Gating gating = Gating::kSilu;
   bool only_b = false;  // the layer is the second half, and `out` holds a
@@ -168,7 +147,7 @@ constexpr int kLargestWeightCode = 112;  // where a row's largest score is put
 // out = [queries | keys | values] of x, and then the rows of `appended`
 struct QkvLinear {
   Tensor x;
-  Layer layer;
+  Affine layer;
   HeadRotation rotation;
   Tensor out;
   bool packed = false;
@@ -176,13 +155,15 @@ struct QkvLinear {
 };
 
 // Softmax attention at scale dim^-0.5, for the first out.rows tokens. Consecutive query heads share
-// a key head.
+// a key head. The keys come in two segments, each read where it lies, so a sequence that is causal
+// by blocks is one operation for each block.
 struct Attention {
   Tensor qkv;
   Heads heads;
   bool causal = false;
   Tensor out;
   bool packed = false;
+  Tensor prefix;  // optional, and not with `packed`: earlier tokens, which every query sees
 };
 
 // The gated delta rule (Yang et al., 2024). Each value head keeps a state S, and for each token:
@@ -252,7 +233,7 @@ struct Expand {
 struct Convolution {
   Tensor x;
   Grid grid;  // of x
-  Layer layer;
+  Affine layer;
   bool upsample = false;
   Tensor out;
   bool accumulate = false;
@@ -321,21 +302,22 @@ struct Spread {
   Tensor out;
 };
 
-// latent += dt * (negative + guidance * (positive - negative)), all in FP32
-struct EulerStep {
-  Tensor latent;
-  Tensor positive;
-  Tensor negative;  // optional: without it, latent += dt * positive
-  float guidance = 1;
-  float dt = 0;
-  Tensor fault;  // one FP32 value, set to 1 if a result is not finite
+// Guidance, every sampler and the clean estimate are all such sums.
+struct WeightedSum {
+  static constexpr int kMostTerms = 8;
+
+  Tensor out;    // may be any of the terms
+  Tensor fault;  // optional: one FP32 value, set to 1 if a result is not finite
+  int count = 0;
+  Tensor terms[kMostTerms];
+  float weights[kMostTerms];
 };
 
 // From FP32 in [-1, 1] to bytes. `out` is one row of packed pixels.
 struct ToPixels {
   Tensor x;
   Tensor out;
-  Tensor fault;           // as in EulerStep
+  Tensor fault;           // as in WeightedSum
   bool truncate = false;  // in place of rounding
 };
 
@@ -344,6 +326,6 @@ struct ToPixels {
 using Op = std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::Attention, op::DeltaRule,
                         op::Softmax, op::RowPass, op::Expand, op::Convolution, op::GroupNorm,
                         op::MeanRow, op::Map, op::DepthwiseConvolution, op::Windows, op::Spread,
-                        op::EulerStep, op::ToPixels>;
+                        op::WeightedSum, op::ToPixels>;
 
 }  // namespace linocut

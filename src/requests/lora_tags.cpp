@@ -7,7 +7,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "requests/series.h"
+#include "requests/fields.h"
 #include "requests/text_input.h"
 
 namespace linocut {

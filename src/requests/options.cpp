@@ -6,7 +6,9 @@
 #include <regex>
 #include <span>
 
+#include "core/components.h"
 #include "core/fail.h"
+#include "core/text.h"
 #include "linocut/pipeline.h"
 
 namespace linocut {
@@ -29,7 +31,7 @@ int64_t bytes_in(const std::string& size) {
   double bytes = 0;
   std::from_chars(&*parts[1].first, &*parts[1].first + parts[1].length(), bytes);
   if (parts[2].matched) {
-    const size_t power = 1 + std::string_view("kmgt").find(std::tolower(*parts[2].first));
+    const size_t power = 1 + std::string_view("kmgt").find(lowered(parts[2]));
     bytes *= std::pow(parts[3].length() > 0 ? 1024 : 1000, power);
   }
   return std::llround(std::min(bytes, 1e18));
@@ -44,8 +46,7 @@ void set_option(PipelineOptions& options, const std::string& name, const std::st
     options.device = value;
   } else if (name == "variant") {
     options.source.variant = value;
-  } else if (name == "transformer" || name == "text_encoder" || name == "vae" ||
-             name == "tokenizer") {
+  } else if (std::ranges::contains(kReplaceable, name)) {
     options.source.replacements[name] = value;
   } else if (name == "quantize") {
     options.quantization.transformer = static_cast<Scheme>(index_of(value, kSchemeNames, name));

@@ -1,7 +1,5 @@
 #include "requests/prompt_list.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <functional>
 #include <optional>
@@ -10,8 +8,9 @@
 #include <vector>
 
 #include "core/fail.h"
-#include "requests/series.h"
-#include "requests/table.h"
+#include "core/text.h"
+#include "requests/fields.h"
+#include "requests/spreadsheet.h"
 #include "requests/text_input.h"
 
 namespace linocut {
@@ -22,8 +21,7 @@ constexpr std::string_view kSeparators = "\t,;|";
 constexpr int kMostLinesAboveHeader = 20;
 
 bool is_one_of(const std::string& text, std::initializer_list<const char*> names) {
-  return std::ranges::any_of(names,
-                             [&](const char* name) { return strcasecmp(text.c_str(), name) == 0; });
+  return std::ranges::contains(names, lowered(text));
 }
 
 bool names_prompts(const std::string& cell) { return is_one_of(cell, {"prompt", "prompts"}); }

@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "hub/digest.h"
+#include "core/text.h"
+#include "hash/digest.h"
 
 namespace linocut::service {
 namespace {
@@ -37,8 +38,7 @@ bool is_loopback(const std::string& host) {
   constexpr uint8_t kLoopbackNet = 127;
   in6_addr address{};
   if (inet_pton(AF_INET, host.c_str(), &address) == 1) return address.s6_addr[0] == kLoopbackNet;
-  if (inet_pton(AF_INET6, host.c_str(), &address) != 1)
-    return strcasecmp(host.c_str(), "localhost") == 0;
+  if (inet_pton(AF_INET6, host.c_str(), &address) != 1) return lowered(host) == "localhost";
   return IN6_IS_ADDR_LOOPBACK(&address) ||
          (IN6_IS_ADDR_V4MAPPED(&address) && address.s6_addr[12] == kLoopbackNet);
 }

@@ -50,7 +50,7 @@ void find_lora_files(std::vector<Lora>& loras, const Options& options) {
   }
 }
 
-Order read_fields(Json fields, const Options& options, const Pipeline& pipeline) {
+Order read_own_fields(Json fields, const Options& options, const Pipeline& pipeline) {
   // They steer OpenAI's own models and accounts.
   for (const char* name : {"quality", "style", "background", "moderation", "output_compression",
                            "partial_images", "user"})
@@ -95,11 +95,11 @@ Order read_order(std::string_view body, const Options& options, const Pipeline& 
   try {
     Json fields = parse_json_object(body, "The body", "Send one JSON object.");
     require_model(take(fields, "model"), options);
-    return read_fields(std::move(fields), options, pipeline);
+    return read_own_fields(std::move(fields), options, pipeline);
   } catch (const Refusal&) {
     throw;
   } catch (const FieldError& error) {
-    throw Refusal(400, "invalid_value", error.what(), error.field());
+    throw Refusal(400, "invalid_value", error.what(), error.field);
   } catch (const Error& error) {
     throw Refusal(400, "invalid_request", error.what());
   }

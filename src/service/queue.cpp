@@ -124,7 +124,7 @@ bool Queue::cancelled() const {
 }
 
 void Queue::draw(Job& job) {
-  job.series.draw(pipeline_, [&](Picture picture) {
+  draw_series(job.series, pipeline_, [&](Picture picture) {
     ++job.image;
     metrics_.count_image();
     tell([&](News& news) { news.pictures.push_back(std::move(picture)); });

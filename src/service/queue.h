@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "core/stopwatch.h"
-#include "requests/series.h"
+#include "pipeline/pictures.h"
 #include "service/http.h"
 #include "service/metrics.h"
 

@@ -1,8 +1,10 @@
 #include "service/service.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 
-#include "checkpoint/location.h"
+#include "catalog/location.h"
 #include "core/fail.h"
 #include "service/access.h"
 #include "service/openai.h"
@@ -10,8 +12,7 @@
 namespace linocut::service {
 namespace {
 
-constexpr std::string_view kGenerations = "/v1/images/generations";
-constexpr std::string_view kOneModel = "/v1/models/";
+constexpr const char* kGenerations = "/v1/images/generations";
 constexpr const char* kPage =
 #include "page.inc"
     ;
@@ -28,13 +29,11 @@ HttpResponse respond(std::string body, const char* type = "application/json") {
           std::move(body)};
 }
 
-const char* method_for(const std::string& path) { return path == kGenerations ? "POST" : "GET"; }
-
-HttpResponse refuse(const Refusal& refusal, const HttpRequest& request) {
+HttpResponse refuse(const Refusal& refusal, const char* method) {
   HttpResponse response = respond(error_body(refusal));
   response.status = refusal.status;
   if (refusal.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
-  if (refusal.status == 405) response.headers["Allow"] = method_for(request.path);
+  if (refusal.status == 405) response.headers["Allow"] = method;
   if (refusal.status == 429) response.headers["Retry-After"] = "1";
   // OpenAI's clients would ask twice more for what fails the same way each time.
   if (refusal.status == 500) response.headers["X-Should-Retry"] = "false";
@@ -119,48 +118,61 @@ HttpResponse Service::generate(const HttpRequest& request) {
   throw Refusal(499, "client_left", "The client closed its connection.");
 }
 
-HttpResponse Service::route(const HttpRequest& request) {
-  const std::string& path = request.path;
-  const auto at = [&](std::string_view known) {
-    if (path != known) return false;
-    if ((request.method == "HEAD" ? "GET" : request.method) == method_for(path)) return true;
-    throw Refusal(405, "wrong_method", fmt::format("This path takes {}.", method_for(path)));
-  };
-  // These two tell nothing and do nothing, so a link or a probe from anywhere may reach them.
-  if (at("/")) {
-    HttpResponse response = respond(kPage, "text/html; charset=utf-8");
-    response.headers["Content-Security-Policy"] = kPagePolicy;
-    return response;
-  }
-  if (at("/health")) {
-    if (const std::optional<Refusal> refusal = queue_.refusal()) throw Refusal(*refusal);
-    return respond(R"({"status":"ok"})");
-  }
-  require_same_site(request);
-  require_key(request, options_.api_key);
-  if (at(kGenerations)) return generate(request);
-  if (at("/v1/models"))
+HttpResponse Service::page(const HttpRequest& /*request*/) {
+  HttpResponse response = respond(kPage, "text/html; charset=utf-8");
+  response.headers["Content-Security-Policy"] = kPagePolicy;
+  return response;
+}
+
+HttpResponse Service::health(const HttpRequest& /*request*/) {
+  if (const std::optional<Refusal> refusal = queue_.refusal()) throw Refusal(*refusal);
+  return respond(R"({"status":"ok"})");
+}
+
+HttpResponse Service::models(const HttpRequest& request) {
+  const size_t slash = request.path.find('/', std::size("/v1/"));
+  if (slash == std::string::npos)
     return respond(to_text(Json{{"object", "list"}, {"data", Json::array({model_})}}));
-  if (path.starts_with(kOneModel) && at(path)) {
-    require_model(path.substr(kOneModel.size()), options_);
-    return respond(to_text(model_));
-  }
-  if (at("/metrics"))
-    return respond(metrics_.text(queue_.waiting(), queue_.is_drawing()),
-                   "text/plain; version=0.0.4; charset=utf-8");
-  throw Refusal(404, "unknown_url",
-                fmt::format("There is nothing at this path. Images are at {}.", kGenerations));
+  require_model(request.path.substr(slash + 1), options_);
+  return respond(to_text(model_));
+}
+
+HttpResponse Service::metrics(const HttpRequest& /*request*/) {
+  return respond(metrics_.text(queue_.waiting(), queue_.is_drawing()),
+                 "text/plain; version=0.0.4; charset=utf-8");
 }
 
 HttpResponse Service::answer(const HttpRequest& request) {
+  static constexpr struct Route {
+    const char* method;
+    const char* path;
+    HttpResponse (Service::*answer)(const HttpRequest&);
+    bool open = false;  // it tells nothing and does nothing, so a link or a probe may reach it
+  } kRoutes[] = {
+      {"GET", "/", &Service::page, true},         {"GET", "/health", &Service::health, true},
+      {"POST", kGenerations, &Service::generate}, {"GET", "/v1/models", &Service::models},
+      {"GET", "/v1/models/*", &Service::models},  {"GET", "/metrics", &Service::metrics}};
+  const Route* route = std::ranges::find_if(kRoutes, [&](const Route& known) {
+    return fnmatch(known.path, request.path.c_str(), 0) == 0;
+  });
+  const bool known = route != std::end(kRoutes);
   HttpResponse response;
   try {
-    response = route(request);
+    if (!known || !route->open) {
+      require_same_site(request);
+      require_key(request, options_.api_key);
+    }
+    if (!known)
+      throw Refusal(404, "unknown_url",
+                    fmt::format("There is nothing at this path. Images are at {}.", kGenerations));
+    if ((request.method == "HEAD" ? "GET" : request.method) != route->method)
+      throw Refusal(405, "wrong_method", fmt::format("This path takes {}.", route->method));
+    response = (this->*route->answer)(request);
   } catch (const Refusal& refusal) {
-    response = refuse(refusal, request);
+    response = refuse(refusal, known ? route->method : "");
   } catch (const std::exception&) {
     response = refuse(
-        {500, "server_error", "The server is out of memory or threads. Try again later."}, request);
+        {500, "server_error", "The server is out of memory or threads. Try again later."}, "");
   }
   if (request.path == kGenerations) metrics_.count_response(response.status);
   return response;

@@ -21,7 +21,10 @@ class Service {
   void drain() { queue_.close(); }
 
  private:
-  HttpResponse route(const HttpRequest& request);
+  HttpResponse page(const HttpRequest& request);
+  HttpResponse health(const HttpRequest& request);
+  HttpResponse models(const HttpRequest& request);
+  HttpResponse metrics(const HttpRequest& request);
   HttpResponse generate(const HttpRequest& request);
 
   Options options_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/config.h"
 #include "core/fail.h"
 
 namespace linocut {
@@ -13,43 +14,17 @@ constexpr std::string_view kQwen35Pattern =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
     R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-// A place in a JSON file that knows its name. Whatever is missing reads as null.
-struct Setting {
-  const Json& value;
-  std::string file;
-  std::string name;
+constexpr const char* kRemedy = "Use the tokenizer that came with the model.";
 
-  Setting operator[](const std::string& key) const {
-    return {value.contains(key) ? value[key] : kMissing, file,
-            name.empty() ? key : name + "." + key};
-  }
+void require_off(const Config& file, const std::string& place,
+                 std::initializer_list<const char*> flags) {
+  for (const char* flag : flags) file.require(place + flag, "false");
+}
 
-  Setting operator[](size_t index) const {
-    return {value.is_array() && index < value.size() ? value[index] : kMissing, file,
-            fmt::format("{}[{}]", name, index)};
-  }
-
-  [[noreturn]] void refuse(std::string_view expected) const {
-    fail("{}: {} is {:.100}, and linocut needs {}. Use the tokenizer that came with the model.",
-         file, name, value.dump(), expected);
-  }
-
-  void require(std::initializer_list<Json> allowed) const {
-    if (std::ranges::find(allowed, value) == allowed.end()) refuse(allowed.begin()->dump());
-  }
-
-  void require_off(std::initializer_list<const char*> flags) const {
-    for (const char* flag : flags) (*this)[flag].require({false, nullptr});
-  }
-
-  std::string text() const {
-    if (!value.is_string() || value.get<std::string>().empty())
-      refuse("a string that is not empty");
-    return value;
-  }
-
-  static inline const Json kMissing;
-};
+std::string read_text(const Config& file, const std::string& key) {
+  if (file.text(key).empty()) file.refuse(key, "text that is not empty");
+  return file.text(key);
+}
 
 bool is_added(const std::string& content, const TokenizerDefinition& definition) {
   return std::ranges::any_of(definition.added_tokens,
@@ -57,40 +32,35 @@ bool is_added(const std::string& content, const TokenizerDefinition& definition)
 }
 
 // transformers ignores the stated id and gives the next free one, so the two must agree.
-void add_token(const Setting& token, const Json& id, TokenizerDefinition& definition) {
-  token.require_off({"lstrip", "rstrip", "single_word", "normalized"});
-  const std::string content = token["content"].text();
+void add_token(const Config& file, const std::string& token, const Json& id,
+               TokenizerDefinition& definition) {
+  require_off(file, token + ".", {"lstrip", "rstrip", "single_word", "normalized"});
+  const std::string content = read_text(file, token + ".content");
   auto& vocabulary = definition.vocabulary;
   const int32_t expected = vocabulary.try_emplace(content, vocabulary.size()).first->second;
-  Setting{id, token.file, "the id of " + content}.require({expected});
+  if (id != expected) file.refuse(token, fmt::format("{}, with the id {}", content, expected));
   definition.added_tokens[expected] = content;
 }
 
-std::string read_pattern(const Setting& pre_tokenizer) {
-  pre_tokenizer["type"].require({"Sequence"});
-  const Setting steps = pre_tokenizer["pretokenizers"];
-  steps[0]["type"].require({"Split"});
-  steps[0]["behavior"].require({"Isolated"});
-  steps[0].require_off({"invert"});
-  steps[1]["type"].require({"ByteLevel"});
-  steps[1]["add_prefix_space"].require({false});
-  steps[1]["use_regex"].require({false});
-  steps[2].require({nullptr});
-  return steps[0]["pattern"]["Regex"].text();
-}
-
-void require_no_extra_tokens(const Setting& post_processor) {
-  post_processor["type"].require({"ByteLevel", "TemplateProcessing", nullptr});
-  post_processor["single"][0]["SpecialToken"].require({nullptr});
-  post_processor["single"][1].require({nullptr});
+std::string read_pattern(const Config& file) {
+  const std::string steps = "pre_tokenizer.pretokenizers.";
+  file.demand("pre_tokenizer.type", R"("Sequence")");
+  file.demand(steps + "0.type", R"("Split")");
+  file.demand(steps + "0.behavior", R"("Isolated")");
+  file.require(steps + "0.invert", "false");
+  file.demand(steps + "1.type", R"("ByteLevel")");
+  file.demand(steps + "1.add_prefix_space", "false");
+  file.demand(steps + "1.use_regex", "false");
+  file.require(steps + "2", "null");
+  return read_text(file, steps + "0.pattern.Regex");
 }
 
 // transformers would make up ids for special tokens that are not among the added tokens.
-void require_added(const Setting& token, const TokenizerDefinition& definition) {
-  if (token.value.is_null()) return;
-  if (!is_added((token.value.is_object() ? token["content"] : token).text(), definition)) {
-    token.refuse("one of the added tokens");
-  }
+void require_added(const Config& file, const std::string& key,
+                   const TokenizerDefinition& definition) {
+  if (!file.has(key)) return;
+  if (!is_added(read_text(file, file.at(key).is_object() ? key + ".content" : key), definition))
+    file.refuse(key, "one of the added tokens");
 }
 
 }  // namespace
@@ -119,53 +89,56 @@ std::string to_tokenizer_json(const TokenizerDefinition& definition) {
 }
 
 void apply_tokenizer_json(const Json& root, const fs::path& path, TokenizerDefinition& definition) {
-  const Setting file{root, path};
-  const Setting model = file["model"];
-  model["type"].require({"BPE"});
-  model["dropout"].require({nullptr, 0});
-  model["continuing_subword_prefix"].require({"", nullptr});
-  model["end_of_word_suffix"].require({"", nullptr});
-  model.require_off({"byte_fallback", "ignore_merges"});
-  if (!model["vocab"].value.is_object()) model["vocab"].refuse("an object");
-  if (!model["merges"].value.is_array()) model["merges"].refuse("a list");
+  const Config file = Config::view(root, path, kRemedy);
+  file.demand("model.type", R"("BPE")");
+  file.require("model.dropout", "0");
+  file.require("model.continuing_subword_prefix", R"("")");
+  file.require("model.end_of_word_suffix", R"("")");
+  require_off(file, "model.", {"byte_fallback", "ignore_merges"});
+  if (!file.at("model.vocab").is_object()) file.refuse("model.vocab", "an object");
+  file.count("model.merges");
 
-  definition.nfc = !file["normalizer"].value.is_null();
-  if (definition.nfc) file["normalizer"]["type"].require({"NFC"});
-  definition.pattern = read_pattern(file["pre_tokenizer"]);
-  require_no_extra_tokens(file["post_processor"]);
-
-  const Setting tokens = file["added_tokens"];
-  for (size_t i = 0; i < tokens.value.size(); ++i) {
-    add_token(tokens[i], tokens[i]["id"].value, definition);
+  definition.nfc = file.has("normalizer");
+  if (definition.nfc) file.demand("normalizer.type", R"("NFC")");
+  definition.pattern = read_pattern(file);
+  if (file.at("post_processor.type") != "TemplateProcessing")
+    file.require("post_processor.type", R"("ByteLevel")");
+  file.require("post_processor.single.0.SpecialToken", "null");
+  file.require("post_processor.single.1", "null");
+  for (size_t i = 0; i < file.at("added_tokens").size(); ++i) {
+    const std::string token = fmt::format("added_tokens.{}", i);
+    add_token(file, token, file.at(token + ".id"), definition);
   }
 }
 
 void apply_tokenizer_config(const Json& root, const fs::path& path,
                             TokenizerDefinition& definition) {
-  const Setting file{root, path};
-  file.require_off({"add_prefix_space", "add_bos_token", "add_eos_token", "split_special_tokens"});
-  const Setting kind = file["tokenizer_class"];
-  const bool qwen2 = kind.value == "Qwen2Tokenizer" || kind.value == "Qwen2TokenizerFast";
-  if (definition.pattern.empty() && !qwen2) kind.refuse(R"("Qwen2Tokenizer")");
+  const Config file = Config::view(root, path, kRemedy);
+  require_off(file, "",
+              {"add_prefix_space", "add_bos_token", "add_eos_token", "split_special_tokens"});
+  const Json& kind = file.at("tokenizer_class");
+  const bool qwen2 = kind == "Qwen2Tokenizer" || kind == "Qwen2TokenizerFast";
+  if (definition.pattern.empty() && !qwen2) file.refuse("tokenizer_class", R"("Qwen2Tokenizer")");
   if (qwen2 && (definition.pattern.empty() || definition.pattern == kQwen35Pattern)) {
     definition.pattern = kQwenPattern;
   }
 
-  const Setting tokens = file["added_tokens_decoder"];
   std::multimap<int32_t, std::string> keys_by_id;
-  for (const auto& item : tokens.value.items()) {
+  for (const auto& item : file.at("added_tokens_decoder").items()) {
     const std::string& key = item.key();
     int32_t id = -1;
     std::from_chars(key.data(), key.data() + key.size(), id);
     keys_by_id.emplace(id, key);
   }
-  for (const auto& [id, key] : keys_by_id) add_token(tokens[key], id, definition);
+  for (const auto& [id, key] : keys_by_id)
+    add_token(file, "added_tokens_decoder." + key, id, definition);
 
   for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
-    require_added(file[fmt::format("{}_token", role)], definition);
+    require_added(file, fmt::format("{}_token", role), definition);
   }
   for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
-    for (const Json& token : file[key].value) require_added({token, path, key}, definition);
+    for (const auto& item : file.at(key).items())
+      require_added(file, fmt::format("{}.{}", key, item.key()), definition);
   }
 }
 

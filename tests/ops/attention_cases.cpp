@@ -46,30 +46,36 @@ Matrix attend(const Matrix& qkv, op::Heads heads, bool causal, int64_t queries) 
 // Rows range from flat to peaked. With `harsh`, the keys also share a large offset, grow along the
 // sequence so that the largest score keeps moving, and the values overflow FP16. The last `silent`
 // tokens get no result.
-Case attention(int tokens, op::Heads heads, bool causal, bool harsh = false, int silent = 0) {
-  return {fmt::format("attention_{}x{}x{}{}{}{}", tokens, heads.queries, heads.dim,
-                      causal ? "_causal" : "", harsh ? "_harsh" : "", heads.gated ? "_gated" : ""),
-          [=](Rig& rig) {
-            Matrix values = rig.gaussian(tokens, heads.qkv_width());
-            for (int token = 0; token < tokens; ++token) {
-              for (int col = 0; col < values.cols; ++col) {
-                double& value = values(token, col);
-                const int head = col / heads.dim;
-                if (head < heads.first_key()) {
-                  value *= token % 4 * 1.5;
-                } else if (harsh) {
-                  value = head < heads.queries + heads.keys
-                              ? value * (1 + 8.0 * token / tokens) + 30
-                              : value * 1e6;
-                }
-              }
+// The first `prefix` lie elsewhere, and get none either.
+Case attention(int tokens, op::Heads heads, bool causal, bool harsh = false, int silent = 0,
+               int prefix = 0) {
+  return {
+      fmt::format("attention_{}x{}x{}_after{}{}{}{}", tokens, heads.queries, heads.dim, prefix,
+                  causal ? "_causal" : "", harsh ? "_harsh" : "", heads.gated ? "_gated" : ""),
+      [=](Rig& rig) {
+        Matrix values = rig.gaussian(tokens, heads.qkv_width());
+        for (int token = 0; token < tokens; ++token) {
+          for (int col = 0; col < values.cols; ++col) {
+            double& value = values(token, col);
+            const int head = col / heads.dim;
+            if (head < heads.first_key()) {
+              value *= token % 4 * 1.5;
+            } else if (harsh) {
+              value = head < heads.queries + heads.keys ? value * (1 + 8.0 * token / tokens) + 30
+                                                        : value * 1e6;
             }
-            const Operand qkv = rig.put(DType::kBf16, values);
-            const Tensor out = rig.blank(DType::kBf16, tokens - silent, heads.queries * heads.dim);
-            rig.run(op::Attention{qkv.tensor, heads, causal, out});
-            // The weights are rounded to BF16, and so is the result.
-            rig.expect_close(out, attend(qkv.values, heads, causal, out.rows), 2 * kBf16Error);
-          }};
+          }
+        }
+        const Operand qkv = rig.put(DType::kBf16, values);
+        const Tensor own = rig.put(DType::kBf16, values).tensor.slice_rows(prefix, tokens - prefix);
+        const Tensor out = rig.blank(DType::kBf16, own.rows - silent, heads.queries * heads.dim);
+        rig.run(op::Attention{own, heads, causal, out, false, qkv.tensor.slice_rows(0, prefix)});
+        Matrix expected = attend(qkv.values, heads, causal, tokens - silent);
+        expected.values.erase(expected.values.begin(), expected.values.end() - out.rows * out.cols);
+        expected.rows = out.rows;
+        // The weights are rounded to BF16, and so is the result.
+        rig.expect_close(out, expected, 2 * kBf16Error);
+      }};
 }
 
 enum class Data : uint8_t { kGaussian, kOffsetKeys, kLeaningValues, kOutliers };
@@ -197,6 +203,10 @@ std::vector<Case> attention_cases() {
   for (const int tokens : {1, 31, 64, 65, 79, 80, 81, 127, 128, 129, 176, 177, 192, 193, 385}) {
     cases.push_back(attention(tokens, {2, 2, 128}, false));
     cases.push_back(attention(tokens, {4, 2, 128}, true));
+  }
+  for (const int prefix : {1, 26, 64, 80, 81, 333}) {
+    cases.push_back(attention(prefix + 200, {2, 2, 128}, false, prefix % 2 == 0, 0, prefix));
+    cases.push_back(attention(prefix + 130, {4, 2, 136}, true, false, 0, prefix));
   }
   cases.insert(cases.end(),
                {attention(100, {3, 3, 8}, false), attention(100, {3, 1, 40}, true),

@@ -67,7 +67,7 @@ Product make_product(Rig& rig, DType type, Size size, bool outlier = false) {
 }
 
 // Four terms of two ranks, with a gap between them, which begin and end inside tiles.
-Layer with_low_rank(Rig& rig, Layer layer, Matrix& expected) {
+Affine with_low_rank(Rig& rig, Affine layer, Matrix& expected) {
   const int share = expected.cols / 5;
   for (int i = 0; i < LowRank::kMostTerms; ++i) {
     const int rank = LowRank::kRankMultiple * (1 + i % 2);
@@ -98,8 +98,8 @@ struct Extras {
 op::Linear add_extras(Rig& rig, const Extras& extras, const Tensor& x, const Tensor& weight,
                       Matrix& expected) {
   const Operand bias = extras.bias ? rig.biases(expected.cols) : Operand();
-  const Layer plain{weight, bias.tensor};
-  const Layer layer = extras.low_rank ? with_low_rank(rig, plain, expected) : plain;
+  const Affine plain{weight, bias.tensor};
+  const Affine layer = extras.low_rank ? with_low_rank(rig, plain, expected) : plain;
   const Operand residual =
       extras.residual ? rig.put(extras.out, rig.gaussian(expected.rows, expected.cols)) : Operand();
   const Operand gate = extras.gelu_and_gate ? rig.biases(expected.cols) : Operand();
@@ -160,7 +160,7 @@ Case adapted_gated(DType type, Size size, bool in_halves) {
   return {
       name(in_halves ? "gated_halves" : "gated_low_rank", type, size), [=](Rig& rig) {
         auto [x, weight, both] = make_product(rig, type, {size.rows, 2 * size.cols, size.depth});
-        const Layer layer = with_low_rank(rig, {weight.tensor}, both);
+        const Affine layer = with_low_rank(rig, {weight.tensor}, both);
         const Operand out = rig.put(kBf16, rig.gaussian(size.rows, size.cols));
         Matrix expected = out.values;
         for (int row = 0; row < size.rows; ++row) {
@@ -196,9 +196,9 @@ Case qkv(DType type, int tokens, op::Heads heads, int depth, op::Pairing pairing
   return {name(pairing == op::Pairing::kAdjacent ? "qkv_adjacent" : "qkv_halves", type, size),
           [=](Rig& rig) {
             auto [x, weight, expected] = make_product(rig, type, size);
-            const Layer layer = add_extras(rig, {.bias = appended > 0, .low_rank = appended > 0},
-                                           x.tensor, weight.tensor, expected)
-                                    .layer;
+            const Affine layer = add_extras(rig, {.bias = appended > 0, .low_rank = appended > 0},
+                                            x.tensor, weight.tensor, expected)
+                                     .layer;
             const int pairs = heads.dim / (heads.gated ? 8 : 2);
             const Operand gains[2] = {rig.gains(heads.dim), rig.gains(heads.dim)};
             const Operand positions = rig.put(kF32, rig.gaussian(tokens, 3, 300));

@@ -284,24 +284,26 @@ void check_repeated_row(Rig& rig) {
   for (int i = 0; i < 3; ++i) rig.expect_close(out.slice_rows(i, 1), row.values, 0);
 }
 
-Case euler(bool guided) {
-  return {guided ? "euler_guided" : "euler", [=](Rig& rig) {
-            auto [latent, expected] = rig.put(kF32, rig.gaussian(35, 20));
-            const Operand positive = rig.put(kF32, rig.gaussian(35, 20));
-            const Operand negative = guided ? rig.put(kF32, rig.gaussian(35, 20)) : Operand();
-            for (size_t i = 0; i < expected.values.size(); ++i) {
-              const double base = guided ? negative.values.values[i] : positive.values.values[i];
-              expected.values[i] += 0.25 * (base + 3.5 * (positive.values.values[i] - base));
+Case weighted_sum(int count) {
+  return {fmt::format("weighted_sum_{}", count), [=](Rig& rig) {
+            op::WeightedSum sum{.fault = rig.put(kF32, {1, 1}).tensor, .count = count};
+            Matrix expected{35, 20};
+            for (int term = 0; term < count; ++term) {
+              const Operand operand = rig.put(kF32, rig.gaussian(35, 20));
+              sum.terms[term] = operand.tensor;
+              sum.weights[term] = 3.5F - term;
+              for (size_t i = 0; i < expected.values.size(); ++i)
+                expected.values[i] += sum.weights[term] * operand.values.values[i];
             }
-            const Tensor fault = rig.put(kF32, {1, 1}).tensor;
-            rig.run(op::EulerStep{latent, positive.tensor, negative.tensor, 3.5F, 0.25F, fault});
-            rig.expect_close(latent, expected, 1e-6);
-            EXPECT_EQ(rig.get(fault)(0, 0), 0);
+            sum.out = sum.terms[count / 2];
+            rig.run(sum);
+            rig.expect_close(sum.out, expected, 1e-6);
+            EXPECT_EQ(rig.get(sum.fault)(0, 0), 0);
 
-            expected(34, 19) = guided ? NAN : INFINITY;
-            rig.run(op::EulerStep{latent, rig.put(kF32, expected).tensor, negative.tensor, 3.5F,
-                                  0.25F, fault});
-            EXPECT_EQ(rig.get(fault)(0, 0), 1);
+            expected(34, 19) = count > 1 ? NAN : INFINITY;
+            sum.terms[count - 1] = rig.put(kF32, expected).tensor;
+            rig.run(sum);
+            EXPECT_EQ(rig.get(sum.fault)(0, 0), 1);
           }};
 }
 
@@ -351,8 +353,8 @@ std::vector<Case> row_cases() {
       map("gelu", kGelu, gelu, kBf16, kF32),
       {"map_by_element", check_map_by_element},
       {"repeated_row", check_repeated_row},
-      euler(false),
-      euler(true),
+      weighted_sum(1),
+      weighted_sum(op::WeightedSum::kMostTerms),
       {"pixels", check_pixels}};
   for (const int cols : {8, 144, 264, 1024, 1032, 3840, op::kMaxRowWidth}) {
     cases.insert(cases.end(),

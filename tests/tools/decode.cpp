@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <iostream>
 
-#include "checkpoint/encoded.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/weight_files.h"
 #include "core/json.h"
+#include "formats/containers/safetensors.h"
+#include "formats/encoded.h"
+#include "formats/weight_files.h"
 #include "linocut/error.h"
 
 namespace linocut {

@@ -1,14 +1,14 @@
 // Runs each stage of a model alone, on given inputs, so that a test can hold it to its oracle.
 //   linocut_test_stages MODEL DEVICE SCHEME PROMPT INPUTS OUTPUTS [VAE_DTYPE]
-// INPUTS holds "text" [tokens, width], "latent" [channels, height, width] and "time" [1].
+// INPUTS holds "text" [tokens, width], "latent" [channels, height, width] and "sigma" [1].
 // LINOCUT_TEST_TRANSFORMER, _TEXT_ENCODER and _VAE replace components, and LINOCUT_TEST_LORAS holds
 // FILE:WEIGHT,...
 #include <iostream>
 #include <sstream>
 
-#include "checkpoint/safetensors.h"
-#include "engine/engine.h"
-#include "sampling/euler.h"
+#include "formats/containers/safetensors.h"
+#include "quantize/recipes.h"
+#include "sampling/loop.h"
 
 namespace linocut {
 namespace {
@@ -21,7 +21,7 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
   const StoredTensor& text = inputs.tensors.at("text");
   const Shape& shape = inputs.tensors.at("latent").shape;
   const Values latent = inputs.tensors.at("latent").read_all();
-  const Schedule schedule{{inputs.tensors.at("time").read_all()[0], 1}};
+  const double sigma = inputs.tensors.at("sigma").read_all()[0];
   LatentLayout layout = model.latent_layout({});
   layout.grid = {static_cast<int>(shape[2]), static_cast<int>(shape[1])};
 
@@ -30,11 +30,13 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
                      [&](int64_t row, auto to) { text.read_floats(row * to.size(), to); });
   const Buffer patches = upload_patches(context, layout, latent);
   const Buffer velocity = context.make(DType::kF32, patches.rows, patches.cols);
-  model.prepare(context, {&prompt, 1}, layout, schedule)->predict(context, 0, 0, patches, velocity);
+  Predictor(context, model, {{&prompt, 1}, layout.patches(), {&sigma, 1}})
+      .predict(context, {}, patches, velocity);
   return {{"tokens", Values(tokens.begin(), tokens.end())},
           {"encoded", context.download_floats(model.encode(context, tokens))},
           {"velocity", download_patches(context, layout, velocity)},
-          {"decoded", context.download_floats(model.decode(context, latent, layout.grid, 1))}};
+          {"decoded", context.download_floats(
+                          model.the<Autoencoder>().decode(context, latent, layout.grid, 1))}};
 }
 
 std::vector<Lora> read_loras() {
@@ -56,10 +58,11 @@ void run(const std::vector<std::string>& arguments) {
                                         {"vae", "LINOCUT_TEST_VAE"}}) {
     if (const char* path = std::getenv(name)) source.replacements[component] = path;
   }
-  Engine engine({source, {scheme_named(arguments.at(3)).value()}, arguments.at(2)}, silent);
+  Engine engine({source, {}, arguments.at(2)},
+                quantizer_for({scheme_named(arguments.at(3)).value()}, silent), silent);
   engine.use_loras(read_loras());
   const Model& model = engine.open_model().model();
-  const int steps = model.limits().fixed_steps;
+  const int steps = model.fixed_steps;
   const auto tokens =
       engine.make_job({arguments.at(4), "", 64, 64, steps > 0 ? steps : 1, 1}).prompts[0];
   const TensorSet inputs = read_safetensors(arguments.at(5));

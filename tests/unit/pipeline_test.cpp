@@ -9,9 +9,9 @@
 #include <thread>
 #include <utility>
 
-#include "checkpoint/checksums.h"
-#include "checkpoint/location.h"
-#include "checkpoint/safetensors.h"
+#include "catalog/location.h"
+#include "formats/containers/safetensors.h"
+#include "hash/digest.h"
 #include "linocut/error.h"
 
 namespace linocut {
@@ -41,7 +41,7 @@ std::string write_lora(const std::string& layer, int64_t outputs, int64_t inputs
 }
 
 // Counts each stage's ends, and may cancel at the start of one.
-class Watcher final : public Observer {
+class Stages final : public Observer {
  public:
   std::map<std::string, int, std::less<>> finished;
   std::string cancel_at;
@@ -69,7 +69,7 @@ PipelineOptions briefly_calibrated(Scheme scheme) {
 
 // These run on a card if there is one.
 TEST(Pipeline, SwapsLorasBetweenRequestsAndForgetsThem) {
-  Watcher watcher;
+  Stages watcher;
   Pipeline pipeline({{"demo"}, {Scheme::kFp8}}, watcher);
   const Lora in_transformer{write_lora("transformer.layers.0.attention.to_v", 384, 384)};
   const Lora in_encoder{write_lora("text_encoder.layers.0.mlp.up_proj", 256, 128)};
@@ -89,7 +89,7 @@ TEST(Pipeline, SwapsLorasBetweenRequestsAndForgetsThem) {
 }
 
 TEST(Pipeline, MergesAndUnmergesWithoutCalibratingAgain) {
-  Watcher watcher;
+  Stages watcher;
   Pipeline pipeline(briefly_calibrated(Scheme::kNvfp4), watcher);
   const Lora lokr{
       write_adapter("transformer.layers.0.attention.to_v",
@@ -122,7 +122,7 @@ TEST(Pipeline, GoesOnAfterACancelledStart) {
   options.source.sha256[file] = sha256_of(file, silent);
   Pipeline undisturbed(options, silent);
 
-  Watcher watcher;
+  Stages watcher;
   Pipeline pipeline(options, watcher);
   watcher.cancelling = true;
   for (const char* stage : {"", "calibrate", "load transformer", "load the rest"}) {
@@ -136,7 +136,7 @@ TEST(Pipeline, GoesOnAfterACancelledStart) {
 }
 
 TEST(Pipeline, GoesOnAfterCancelledHashing) {
-  Watcher watcher;
+  Stages watcher;
   PipelineOptions options{{"demo"}};
   const fs::path file =
       Location::resolve("demo", watcher).path() / "text_encoder/model.safetensors";
@@ -171,7 +171,7 @@ TEST(Pipeline, CountsCalibrationAsLoading) {
 TEST(Pipeline, StopsStreamingAfterALargeRequestWithoutThrashing) {
   const Request small{.prompt = "a", .width = 32, .height = 32};
   const Request large{.prompt = "a", .width = 256, .height = 256};
-  Watcher watcher;
+  Stages watcher;
   // The largest limit, in whole steps, under which the large one streams.
   PipelineOptions options{.source = {"demo"}, .device = "cpu", .memory_limit = 320'000'000};
   const auto streams = [](Pipeline& pipeline, const Request& request) {

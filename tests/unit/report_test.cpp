@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "evaluate/report/markup.h"
 #include "linocut/error.h"
 #include "linocut/verification.h"
-#include "report/markup.h"
 
 namespace linocut {
 namespace {

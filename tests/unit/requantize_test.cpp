@@ -1,5 +1,5 @@
 // How much of a small change is left once a weight that was quantized is quantized again.
-#include "checkpoint/requantize.h"
+#include "weights/requantize.h"
 
 #include <gtest/gtest.h>
 
@@ -8,8 +8,8 @@
 #include <cstdio>
 #include <random>
 
-#include "checkpoint/streaming.h"
 #include "core/convert.h"
+#include "weights/streaming.h"
 
 namespace linocut {
 namespace {

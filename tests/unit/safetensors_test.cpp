@@ -1,4 +1,4 @@
-#include "checkpoint/safetensors.h"
+#include "formats/containers/safetensors.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-// Weights that wait in pinned memory, on a device that copies as early as it may.
+// Residence that wait in pinned memory, on a device that copies as early as it may.
 #include <gtest/gtest.h>
 
 #include <deque>
@@ -6,11 +6,12 @@
 #include <numeric>
 
 #include "checkpoint/checksums.h"
-#include "engine/device.h"
-#include "engine/render.h"
-#include "engine/weights.h"
+#include "generate/render.h"
+#include "hash/digest.h"
 #include "linocut/error.h"
 #include "ops/workspace.h"
+#include "runtime/device.h"
+#include "runtime/residence.h"
 
 namespace linocut {
 namespace {
@@ -100,7 +101,7 @@ std::vector<uint8_t> draw(Backend& backend, double share) {
   model.bind();
   const int64_t least = place(model.components(), 0, Home::kPinned).device_bytes;
   const int64_t room = least + share * (model.weight_bytes() - least);
-  Weights weights(place(model.components(), room, Home::kPinned), backend);
+  Residence weights(place(model.components(), room, Home::kPinned), backend);
   EXPECT_LE(weights.placement().device_bytes, room);
   for (const BoundComponent& component : model.components())
     weights.load(component.all(), "", silent);

@@ -3,8 +3,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
-add_library(linocut_cpu MODULE
-  attention.cpp backend.cpp delta_rule.cpp expand.cpp linear.cpp norms.cpp vector_math.cpp)
+add_library(linocut_cpu MODULE)
+linocut_sources(linocut_cpu *.cpp)
 target_include_directories(linocut_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(linocut_cpu PRIVATE linocut_core OpenMP::OpenMP_CXX ${DNNL_LIBRARY})
 install(TARGETS linocut_cpu LIBRARY DESTINATION ${LINOCUT_MODULE_DIR})

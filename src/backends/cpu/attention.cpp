@@ -13,11 +13,11 @@ namespace {
 
 constexpr int64_t kQueriesPerTask = 192;
 
-void widen_all(const Tensor& from, std::vector<float>& to) {
-  to.resize(from.rows * from.cols);
-  for (int64_t row = 0; row < from.rows; ++row) {
-    widen(from.type, from.row(row), from.cols, &to[row * from.cols]);
-  }
+// Below the first `kept` rows.
+void widen_all(const Tensor& from, std::vector<float>& to, int64_t kept = 0) {
+  to.resize((kept + from.rows) * from.cols);
+  for (int64_t row = 0; row < from.rows; ++row)
+    widen(from.type, from.row(row), from.cols, &to[(kept + row) * from.cols]);
 }
 
 // To the values that `type` can hold, with one scale for each run of them.
@@ -58,14 +58,18 @@ void attend(const op::Attention& op, int head, int64_t first, int64_t count) {
   const op::Heads& heads = op.heads;
   const int64_t dim = heads.dim;
   const int key_head = heads.key_slot(head);
-  const int64_t length = op.causal ? first + count : op.qkv.rows;
-  const Tensor context = op.qkv.slice_rows(0, length);
+  const Tensor own = op.qkv.slice_rows(0, op.causal ? first + count : op.qkv.rows);
+  const int64_t length = op.prefix.rows + own.rows;
+  const auto read_context = [&](int slot) {
+    widen_all(op.prefix.slice_cols(slot * dim, dim), keys_or_values);
+    widen_all(own.slice_cols(slot * dim, dim), keys_or_values, op.prefix.rows);
+  };
   const auto own_rows = [&](int slot) {
     return op.qkv.slice_rows(first, count).slice_cols(slot * dim, dim);
   };
 
   widen_all(own_rows(heads.query_slot(head)), queries);
-  widen_all(context.slice_cols(key_head * dim, dim), keys_or_values);
+  read_context(key_head);
   if (op.packed) {
     round_in_runs(queries, dim, DType::kInt8);
     centre(keys_or_values, dim);
@@ -75,12 +79,12 @@ void attend(const op::Attention& op, int head, int64_t first, int64_t count) {
   multiply({count, length, dim}, queries.data(), keys_or_values.data(), scores.data());
   for (int64_t r = 0; r < count; ++r) {
     float* row = &scores[r * length];
-    const int64_t visible = op.causal ? first + r + 1 : length;
+    const int64_t visible = op.causal ? op.prefix.rows + first + r + 1 : length;
     (op.packed ? coded_softmax : softmax)(row, visible, 1 / std::sqrt(static_cast<float>(dim)));
     std::fill(row + visible, row + length, 0.0F);
   }
   std::vector<float>& mixed = queries;
-  widen_all(context.slice_cols((key_head + heads.keys) * dim, dim), keys_or_values);
+  read_context(key_head + heads.keys);
   if (op.packed) round_in_runs(keys_or_values, length * dim, DType::kFp8);
   multiply({count, dim, length, false}, scores.data(), keys_or_values.data(), mixed.data());
   if (heads.gated) {

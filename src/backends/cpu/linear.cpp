@@ -34,7 +34,7 @@ struct Tile {
 class TileProduct {
  public:
   void compute(const Tile& tile, const Gather& gather, const float* row_scales,
-               const Layer& layer) {
+               const Affine& layer) {
     const Tensor& weight = layer.weight;
     const Gather gather_weight = rows_of(weight);
     cols_ = tile.cols;
@@ -185,7 +185,8 @@ void run(const op::Convolution& op) {
   for (int phase = 0; phase < phases * phases; ++phase) {
     const int phase_x = phase % phases;
     const int phase_y = phase / phases;
-    const Layer filter{op.layer.weight.slice_rows(phase * op.out.cols, op.out.cols), op.layer.bias};
+    const Affine filter{op.layer.weight.slice_rows(phase * op.out.cols, op.out.cols),
+                        op.layer.bias};
     project({op.x, filter, op.out, op.accumulate}, windows_of(op, phase_x, phase_y),
             [&](int64_t pixel) {
               return ((pixel / width * phases + phase_y) * width + pixel % width) * phases +

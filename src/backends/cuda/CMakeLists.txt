@@ -7,7 +7,8 @@ function(linocut_cuda_module name)
     gemm/gated.cu gemm/linear.cu gemm/linear_f32.cu gemm/qkv.cu gemm/qkv_packed.cu
     delta_rule.cu elementwise.cu expand.cu group_norm.cu mean_row.cu row_pass.cu softmax.cu)
   # Both may be loaded at once, and they use the same names.
-  set_target_properties(${name} PROPERTIES CUDA_STANDARD 20 CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD OFF CUDA_STANDARD 20
+    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
   target_include_directories(${name} SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
   target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
   target_link_libraries(${name} PRIVATE linocut_core CUDA::cudart_static)

@@ -20,7 +20,7 @@ void run(const Device& device, const op::Map& op);
 void run(const Device& device, const op::DepthwiseConvolution& op);
 void run(const Device& device, const op::Windows& op);
 void run(const Device& device, const op::Spread& op);
-void run(const Device& device, const op::EulerStep& op);
+void run(const Device& device, const op::WeightedSum& op);
 void run(const Device& device, const op::ToPixels& op);
 
 void run_packed(const Device& device, const op::QkvLinear& op);

@@ -9,10 +9,10 @@ namespace {
 
 using op::Function;
 
-constexpr float kEps = 1e-6F;
+constexpr float kDecoderEps = 1e-6F;
 constexpr int kGroups = 32;
 constexpr int kWindowSide = 32;
-constexpr int kMlpRatio = 4;
+constexpr int kDecoderMlpRatio = 4;
 
 }  // namespace
 
@@ -35,7 +35,7 @@ Decoder::Decoder(const Config& config, WeightList& list)
       blocks_(config.integer("num_cond_blocks", 1, 256, 21)) {
   config.require("_class_name", R"("MageVAE")");
   config.require("downsample_factor", "16");
-  if (width_ % kGroups != 0) config.refuse("hidden_size", "multiples of 32");
+  if (width_ % kGroups != 0) config.refuse("hidden_size", "a multiple of 32");
   list.allow_prefixes({"pipeline."});
   for (const char* unused :
        {"student.", "y_embedder.encoder.", "y_embedder.bottleneck.", "s_embedder.proj1."}) {
@@ -79,8 +79,8 @@ void Decoder::declare_blocks(WeightList& list) {
     list.vector(block.filter_bias, name + "conv2.bias", {width_});
     list.pointwise(block.channel_attention, {name + "ca.1"}, {width_}, width_);
     list.pointwise(block.out, {name + "conv3"}, {width_}, width_);
-    list.pointwise(block.up, {name + "conv4"}, {kMlpRatio * width_}, width_);
-    list.pointwise(block.down, {name + "conv5"}, {width_}, kMlpRatio * width_);
+    list.pointwise(block.up, {name + "conv4"}, {kDecoderMlpRatio * width_}, width_);
+    list.pointwise(block.down, {name + "conv5"}, {width_}, kDecoderMlpRatio * width_);
     modulations.push_back(name + "adaLN_modulation.1");
   }
   list.linear(modulation_, modulations,
@@ -121,10 +121,10 @@ void Decoder::run(Context& context, const Block& block, const Adaptation& mixing
 Buffer Decoder::decode(Context& context, std::span<const float> latent, Grid grid,
                        int strips) const {
   const Buffer condition = read_condition(context, latent, grid);
-  const float zero[] = {0};
+  const double zero[] = {0};
   const ShiftScaleGate modulation(
       context, modulate(context, time_.embed(context, zero, 1), Function::kSilu, modulation_),
-      width_, kEps);
+      width_, kDecoderEps);
   // The embedder's first inputs come from the black image, and are zero.
   const Buffer x = project(context, Buffer(Tensor(condition)),
                            {embedder_.weight.slice_cols(channels_, width_), embedder_.bias});

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "checkpoint/config.h"
-#include "checkpoint/shapes.h"
+#include "models/components.h"
 #include "models/mage_flow/pixel_network.h"
 #include "models/modulation.h"
 #include "models/vae/blocks.h"
@@ -10,16 +9,15 @@ namespace linocut::mage_flow {
 
 // Mage-VAE's decoder: a denoiser, run once at time 0 on a black image, with the latent as its
 // condition.
-class Decoder {
+class Decoder final : public Autoencoder {
  public:
-  static constexpr bool kOffersF32 = false;
-
   Decoder(const Config& config, WeightList& list);
   static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
 
-  int latent_channels() const { return channels_; }
-  int enlargement() const { return PixelNetwork::kCellSide; }
-  Buffer decode(Context& context, std::span<const float> latent, Grid grid, int strips) const;
+  int latent_channels() const override { return channels_; }
+  int enlargement() const override { return PixelNetwork::kCellSide; }
+  Buffer decode(Context& context, std::span<const float> latent, Grid grid,
+                int strips) const override;
 
  private:
   struct Block {

@@ -12,7 +12,7 @@ namespace {
 
 using op::Function;
 
-constexpr float kEps = 1e-6F;
+constexpr float kPixelEps = 1e-6F;
 constexpr int kColours = 3;
 constexpr int kBands = 8;
 
@@ -91,7 +91,7 @@ void PixelNetwork::run(Context& context, const Block& block, const Tensor& style
   const Buffer modulation = project(context, Buffer(style), block.modulation);
   const auto part = [&](int index) { return modulation.slice_cols(index * width_, width_); };
   Buffer y = input_for(context, block.in,
-                       {.x = x, .norm = {block.gain, kEps, /*centred=*/true, block.bias}});
+                       {.x = x, .norm = {block.gain, kPixelEps, /*centred=*/true, block.bias}});
   context.run(
       op::Map{.x = part(1), .function = Function::kOnePlus, .gain = y, .out = y, .bias = part(0)});
   y = project(context, std::move(y), block.in);
@@ -108,7 +108,7 @@ Buffer PixelNetwork::run(Context& context, const Tensor& content, const Tensor& 
   for (const Block& block : blocks_) run(context, block, styles.with_cols(width_), x);
 
   const Buffer by_cell =
-      linear(context, input_for(context, final_linear_, {.x = x, .norm = {final_gain_, kEps}}),
+      linear(context, input_for(context, final_linear_, {.x = x, .norm = {final_gain_, kPixelEps}}),
              final_linear_, DType::kF32);
   Buffer image = context.make(DType::kF32, by_cell.rows, kColours);
   context.run(op::Windows{image,

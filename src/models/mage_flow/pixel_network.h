@@ -1,7 +1,7 @@
 #pragma once
 
-#include "checkpoint/weight_list.h"
 #include "ops/context.h"
+#include "weights/weight_list.h"
 
 namespace linocut::mage_flow {
 

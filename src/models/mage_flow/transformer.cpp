@@ -3,11 +3,39 @@
 #include <fmt/format.h>
 
 #include "core/elements.h"
+#include "models/modulation.h"
+#include "models/rotary.h"
 
 namespace linocut::mage_flow {
 namespace {
 
 using op::Function;
+
+// One stream's half of a block.
+struct Half {
+  QkvLayer qkv;
+  Layer out, up, down;
+};
+
+struct Block {
+  Half image, text;  // the last block's text has only `qkv`, since nothing reads its result
+};
+
+struct Weights final : Transformer {
+  Weights(const Config& config, WeightList& list);
+  static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
+  std::unique_ptr<Denoiser> prepare(Context& context, const Conditions& given) const override;
+
+  RotaryAxes axes;  // sample, row, column
+
+  TimeEmbedder time;
+  Layer modulation;  // the image's and then the text's, for one block after another
+  Layer image_in;
+  Tensor text_gain;
+  Layer text_in;
+  std::vector<Block> blocks;
+  Layer final_modulation, final_linear;
+};
 
 constexpr float kEps = 1e-6F;
 constexpr int kMlpRatio = 4;
@@ -16,16 +44,15 @@ constexpr int kFirstQwenTextWidth = 3584;
 // The branches of a block, in the order of its modulation.
 enum Branch : uint8_t { kImageAttention, kImageMlp, kTextAttention, kTextMlp, kBranches };
 
-struct StreamNames {
+struct HalfNames {
   const char *query, *key, *value, *query_norm, *key_norm, *out, *mlp;
 };
-constexpr StreamNames kImageNames{"to_q",   "to_k",     "to_v",    "norm_q",
-                                  "norm_k", "to_out.0", "img_mlp."};
-constexpr StreamNames kTextNames{"add_q_proj",   "add_k_proj", "add_v_proj", "norm_added_q",
-                                 "norm_added_k", "to_add_out", "txt_mlp."};
+constexpr HalfNames kImageNames{"to_q", "to_k", "to_v", "norm_q", "norm_k", "to_out.0", "img_mlp."};
+constexpr HalfNames kTextNames{"add_q_proj",   "add_k_proj", "add_v_proj", "norm_added_q",
+                               "norm_added_k", "to_add_out", "txt_mlp."};
 
-void declare(Stream& stream, const std::string& block, const StreamNames& names,
-             const op::Heads& heads, bool has_result, WeightList& list) {
+void declare(Half& stream, const std::string& block, const HalfNames& names, const op::Heads& heads,
+             bool has_result, WeightList& list) {
   const std::string attention = block + "attn.";
   const int width = heads.queries * heads.dim;
   list.large_linear(stream.qkv.layer,
@@ -46,13 +73,14 @@ void declare(Stream& stream, const std::string& block, const StreamNames& names,
 }
 
 // Training saw both the noise level and the frequencies in BF16, and exact ones draw worse.
-Buffer embed_coarsely(Context& context, const TimeEmbedder& embedder, const Schedule& schedule) {
-  std::vector<float> times(schedule.steps());
-  for (size_t i = 0; i < times.size(); ++i) times[i] = from_bf16(to_bf16(schedule.times[i]));
+Buffer embed_coarsely(Context& context, const TimeEmbedder& embedder,
+                      std::span<const double> sigmas) {
+  std::vector<double> times;
+  for (const double sigma : sigmas) times.push_back(from_bf16(to_bf16(sigma)));
   return embedder.embed(context, times, 1000, /*coarse=*/true);
 }
 
-void after_attention(Context& context, const Stream& stream, const Tensor& mixed,
+void after_attention(Context& context, const Half& stream, const Tensor& mixed,
                      const Tensor& attention_gate, const Adaptation& mlp, const Tensor& x) {
   add_projection(context, Buffer(mixed), stream.out, x, attention_gate);
   Buffer y = input_for(context, stream.up, {.x = x, .norm = mlp.norm});
@@ -60,9 +88,7 @@ void after_attention(Context& context, const Stream& stream, const Tensor& mixed
   add_projection(context, std::move(y), stream.down, x, mlp.gate);
 }
 
-}  // namespace
-
-// The first Qwen-Image has the same tensors, and is told by its text width.
+// An earlier family has the same tensors, and is told by its text width.
 std::optional<Config> Weights::infer(const Shapes& shapes, const Config& usual) {
   const char* head = "transformer_blocks.0.attn.norm_added_q.weight";
   if (!shapes.has("txt_norm.weight") || !shapes.has(head) ||
@@ -89,7 +115,10 @@ Weights::Weights(const Config& config, WeightList& list) {
   text_width = read_width(config, "context_in_dim");
   const op::Heads heads = read_heads(config, "num_heads", width);
   axes = read_rotary_axes(config, "axes_dim", heads.dim, 1e4);
-  blocks.resize(config.integer("depth", 1, 1024));
+  depth = config.integer("depth", 1, 1024);
+  blocks.resize(depth);
+  largest = {8192, 8192};
+  longest_text = config.integer("txt_max_length", 1, 8192, 2048);
 
   time.declare(list, "time_text_embed.timestep_embedder.linear_1",
                "time_text_embed.timestep_embedder.linear_2", width, width);
@@ -109,37 +138,44 @@ Weights::Weights(const Config& config, WeightList& list) {
   list.linear(final_linear, {"proj_out"}, {latent_channels}, width);
 }
 
-// The first axis counts the samples of a packed batch. Each pass runs alone, so it is 0.
-Transformer::Transformer(Context& context, const Weights& weights, std::span<const Buffer> prompts,
-                         Grid grid, const Schedule& schedule)
-    : weights_(weights),
-      time_(embed_coarsely(context, weights.time, schedule)),
-      modulation_(context, modulate(context, time_, Function::kSilu, weights.modulation),
-                  weights.width, kEps),
-      final_modulation_(modulate(context, time_, Function::kSilu, weights.final_modulation),
-                        weights.width),
-      rotary_(context, weights.axes, op::Pairing::kAdjacent, grid.cells() + 1, [&](int token) {
-        return token < grid.cells() ? centred_position(0, grid, token) : RotaryTable::Position{};
-      }) {
-  final_modulation_.transform(context, 0, 2, Function::kOnePlus);
-  for (const Buffer& encoded : prompts) {
-    const op::RowPass norm{.x = encoded, .norm = {weights.text_gain, kEps}};
-    texts_.push_back(linear(context, input_for(context, weights.text_in, norm), weights.text_in));
+// Two streams with weights of their own, which meet in attention.
+class Prepared final : public Denoiser {
+ public:
+  // The first axis counts the samples of a packed batch. Each pass runs alone, so it is 0.
+  Prepared(Context& context, const Weights& weights, const Conditions& given)
+      : weights_(weights),
+        time_(embed_coarsely(context, weights.time, given.sigmas)),
+        modulation_(context, modulate(context, time_, Function::kSilu, weights.modulation),
+                    weights.width, kEps),
+        final_modulation_(modulate(context, time_, Function::kSilu, weights.final_modulation),
+                          weights.width),
+        rotary_(context, weights.axes, op::Pairing::kAdjacent, given.patches.cells() + 1,
+                [&](int token) {
+                  return token < given.patches.cells() ? centred_position(0, given.patches, token)
+                                                       : RotaryTable::Position{};
+                }) {
+    final_modulation_.transform(context, 0, 2, Function::kOnePlus);
+    for (const Buffer& encoded : given.prompts) {
+      const op::RowPass norm{.x = encoded, .norm = {weights.text_gain, kEps}};
+      texts_.push_back(linear(context, input_for(context, weights.text_in, norm), weights.text_in));
+    }
   }
-}
 
-void Transformer::predict(Context& context, int step, int prompt, const Tensor& latent,
-                          const Tensor& velocity) const {
-  const Buffer image =
-      project(context, map(context, latent, Function::kIdentity), weights_.image_in);
-  const Buffer text = map(context, texts_[prompt], Function::kIdentity);
-  op::Rotary still = rotary_.of_tokens(image.rows, 1);
-  still.positions = still.positions.repeat_row(text.rows);
+  void embed(Context& context, const Tensor& latent, Pass& pass) const override {
+    pass.x = project(context, map(context, latent, Function::kIdentity), weights_.image_in);
+    pass.text = map(context, texts_[pass.prompt], Function::kIdentity);
+  }
 
-  for (size_t i = 0; i < weights_.blocks.size(); ++i) {
-    const Block& block = weights_.blocks[i];
-    const bool text_goes_on = i + 1 < weights_.blocks.size();
-    const auto around = [&](Branch branch) { return modulation_.at(step, i * kBranches + branch); };
+  void block(Context& context, int index, Pass& pass) const override {
+    const Block& block = weights_.blocks[index];
+    const Tensor &image = pass.x, &text = pass.text;
+    const bool text_goes_on = index + 1 < weights_.depth;
+    const auto around = [&](Branch branch) {
+      return modulation_.at(pass.sigma, index * kBranches + branch);
+    };
+    op::Rotary still = rotary_.of_tokens(image.rows, 1);
+    still.positions = still.positions.repeat_row(text.rows);
+
     Buffer y =
         input_for(context, block.text.qkv.layer, {.x = text, .norm = around(kTextAttention).norm});
     const Buffer text_heads = project_heads(context, std::move(y), block.text.qkv, still);
@@ -149,15 +185,37 @@ void Transformer::predict(Context& context, int step, int prompt, const Tensor& 
                        {text_heads, text_goes_on});
     after_attention(context, block.image, y.slice_rows(0, image.rows), around(kImageAttention).gate,
                     around(kImageMlp), image);
-    if (!text_goes_on) break;
+    if (!text_goes_on) return;
     after_attention(context, block.text, y.slice_rows(image.rows, text.rows),
                     around(kTextAttention).gate, around(kTextMlp), text);
   }
-  // Here the scale comes before the shift.
-  const op::Norm norm{final_modulation_.at(step, 0), kEps, /*centred=*/true,
-                      final_modulation_.at(step, 1)};
-  linear_into(context, input_for(context, weights_.final_linear, {.x = image, .norm = norm}),
-              weights_.final_linear, velocity);
+
+  void head(Context& context, const Pass& pass, const Tensor& velocity) const override {
+    // Here the scale comes before the shift.
+    const op::Norm norm{final_modulation_.at(pass.sigma, 0), kEps, /*centred=*/true,
+                        final_modulation_.at(pass.sigma, 1)};
+    linear_into(context, input_for(context, weights_.final_linear, pass.through(norm)),
+                weights_.final_linear, velocity);
+  }
+
+ private:
+  const Weights& weights_;
+  Buffer time_;
+  ShiftScaleGate modulation_;
+  Modulation final_modulation_;
+  RotaryTable rotary_;  // of the image, and then of one token that does not turn
+  std::vector<Buffer> texts_;
+};
+
+std::unique_ptr<Denoiser> Weights::prepare(Context& context, const Conditions& given) const {
+  return std::make_unique<Prepared>(context, *this, given);
+}
+
+}  // namespace
+
+Part transformer() {
+  return part<Weights>(R"({"in_channels": 128, "context_in_dim": 2560, "hidden_size": 3072,
+          "num_heads": 24, "depth": 12, "axes_dim": [16, 56, 56]})");
 }
 
 }  // namespace linocut::mage_flow

@@ -2,7 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
+#include "models/modulation.h"
+#include "models/rotary.h"
 
 namespace linocut::moss_image {
 namespace {
@@ -14,7 +15,30 @@ constexpr int kTextBlocks = 2;
 
 enum Branch : uint8_t { kAttention, kMlp };
 constexpr int kBranches = 2;
-enum Part : uint8_t { kShift, kScale, kGate, kParts };
+enum Piece : uint8_t { kShift, kScale, kGate, kParts };
+
+struct Block {
+  Tensor attention_gain, mlp_gain;
+  QkvLayer qkv;
+  Layer out, up_gate, down;
+};
+
+struct Weights final : Transformer {
+  Weights(const Config& config, WeightList& list);
+  static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
+  std::unique_ptr<Denoiser> prepare(Context& context, const Conditions& given) const override;
+
+  RotaryAxes axes;  // sequence, row, column
+
+  TimeEmbedder time;
+  Layer modulation;  // one for all blocks
+  Layer image_in, text_in;
+  std::vector<Block> text_blocks;
+  std::vector<Block> blocks;
+  Layer final_modulation;
+  Tensor final_gain;
+  Layer final_linear;
+};
 
 // A head has four axes of equal width. Nothing moves along the first, which is a video's time.
 RotaryAxes make_axes(int head_dim, double base) {
@@ -42,8 +66,6 @@ void run(Context& context, const Block& block, const Adaptation& attention, cons
   add_projection(context, std::move(y), block.down, x, mlp.gate);
 }
 
-}  // namespace
-
 std::optional<Config> Weights::infer(const Shapes& shapes, const Config& usual) {
   if (!shapes.has("final_norm_video.weight") || !shapes.has("shared_block_modulation.weight"))
     return {};
@@ -65,7 +87,9 @@ Weights::Weights(const Config& config, WeightList& list) : text_blocks(kTextBloc
   text_width = read_width(config, "text_dim");
   const op::Heads heads = read_heads(config, "num_heads", width);
   axes = make_axes(heads.dim, config.positive("rope_base", 1e4));
-  blocks.resize(config.integer("num_layers", 1, 1024));
+  depth = config.integer("num_layers", 1, 1024);
+  blocks.resize(depth);
+  longest_text = 4096;
 
   list.add_naming({{"proj.q.", "proj.qkv."}, {"proj.k.", "proj.qkv."}, {"proj.v.", "proj.qkv."}});
   time.declare(list, "time_embedding.0", "time_embedding.2", width, width);
@@ -100,73 +124,104 @@ Weights::Weights(const Config& config, WeightList& list) : text_blocks(kTextBloc
   list.ignore("rope.bands");
 }
 
-Transformer::Transformer(Context& context, const Weights& weights, std::span<const Buffer> prompts,
-                         Grid grid, const Schedule& schedule)
-    : weights_(weights), negative_skips_(schedule.negative_skips) {
-  fold_modulation(context, std::span(schedule.times).first(schedule.steps()));
-  for (const Buffer& encoded : prompts) prompts_.push_back(refine(context, encoded, grid));
-}
-
-// Folds each step's scales into the gains of the norms that they follow.
-void Transformer::fold_modulation(Context& context, std::span<const float> times) {
-  const int width = weights_.width;
-  const Buffer time = weights_.time.embed(context, times, 1000);
-  final_ = {modulate(context, time, Function::kIdentity, weights_.final_modulation), width};
-  context.run(
-      op::Map{final_.part(kScale), Function::kOnePlus, weights_.final_gain, final_.part(kScale)});
-
-  shared_ = {modulate(context, time, Function::kIdentity, weights_.modulation), width};
-  const int norms = weights_.blocks.size() * kBranches;
-  gains_ = {context.make(DType::kF32, time.rows, int64_t{norms} * width), width};
-  for (int i = 0; i < norms; ++i) {
-    const Block& block = weights_.blocks[i / kBranches];
-    const int branch = i % kBranches;
-    context.run(op::Map{shared_.part(branch * kParts + kScale), Function::kOnePlus,
-                        branch == kMlp ? block.mlp_gain : block.attention_gain, gains_.part(i)});
+// A single stream of image and then text, after two blocks over the text alone.
+class Prepared final : public Denoiser {
+ public:
+  Prepared(Context& context, const Weights& weights, const Conditions& given) : weights_(weights) {
+    fold_modulation(context, given.sigmas);
+    for (const Buffer& encoded : given.prompts)
+      prompts_.push_back(refine(context, encoded, given.patches));
   }
-}
 
-Adaptation Transformer::around(int step, int block, int branch) const {
-  return {{.gain = gains_.at(step, block * kBranches + branch),
-           .eps = kEps,
-           .bias = shared_.at(step, branch * kParts + kShift)},
-          shared_.at(step, branch * kParts + kGate)};
-}
+  void embed(Context& context, const Tensor& latent, Pass& pass) const override {
+    const Tensor& text = prompts_[pass.prompt].text;
+    pass.x = context.make(latent.rows + text.rows, weights_.width);
+    linear_into(context, map(context, latent, Function::kIdentity), weights_.image_in,
+                pass.x.slice_rows(0, latent.rows));
+    context.run(op::Map{.x = text, .out = pass.x.slice_rows(latent.rows, text.rows)});
+  }
 
-// Text row i stands at (i, 0, 0), and the image just after the text, about its exact centre.
-Transformer::Prompt Transformer::refine(Context& context, const Tensor& encoded, Grid grid) const {
-  const int cells = grid.cells();
-  const auto position = [&](int token) -> RotaryTable::Position {
-    if (token >= cells) return {1.0 * (token - cells), 0, 0};
-    const int row = token / grid.width;
-    return {1.0 * encoded.rows, row - (grid.height - 1) / 2.0,
-            token % grid.width - (grid.width - 1) / 2.0};
+  void block(Context& context, int index, Pass& pass) const override {
+    run(context, weights_.blocks[index], around(pass.sigma, index, kAttention),
+        around(pass.sigma, index, kMlp), pass.x,
+        prompts_[pass.prompt].rotary.of_tokens(0, pass.x.rows));
+  }
+
+  void head(Context& context, const Pass& pass, const Tensor& velocity) const override {
+    const op::RowPass norm{.x = pass.x.slice_rows(0, velocity.rows),
+                           .norm = {.gain = final_.at(pass.sigma, kScale),
+                                    .eps = kEps,
+                                    .bias = final_.at(pass.sigma, kShift)}};
+    linear_into(context, input_for(context, weights_.final_linear, norm), weights_.final_linear,
+                velocity);
+  }
+
+ private:
+  struct Prompt {
+    RotaryTable rotary;
+    Buffer text;
   };
-  Prompt prompt{{context, weights_.axes, op::Pairing::kHalves, cells + encoded.rows, position},
-                project(context, Buffer(encoded), weights_.text_in)};
-  for (const Block& block : weights_.text_blocks) {
-    run(context, block, {{block.attention_gain, kEps}}, {{block.mlp_gain, kEps}}, prompt.text,
-        prompt.rotary.of_tokens(cells, encoded.rows));
+
+  // Folds each step's scales into the gains of the norms that they follow.
+  void fold_modulation(Context& context, std::span<const double> times) {
+    const int width = weights_.width;
+    const Buffer time = weights_.time.embed(context, times, 1000);
+    final_ = {modulate(context, time, Function::kIdentity, weights_.final_modulation), width};
+    context.run(
+        op::Map{final_.part(kScale), Function::kOnePlus, weights_.final_gain, final_.part(kScale)});
+
+    shared_ = {modulate(context, time, Function::kIdentity, weights_.modulation), width};
+    const int norms = weights_.blocks.size() * kBranches;
+    gains_ = {context.make(DType::kF32, time.rows, int64_t{norms} * width), width};
+    for (int i = 0; i < norms; ++i) {
+      const Block& block = weights_.blocks[i / kBranches];
+      const int branch = i % kBranches;
+      context.run(op::Map{shared_.part(branch * kParts + kScale), Function::kOnePlus,
+                          branch == kMlp ? block.mlp_gain : block.attention_gain, gains_.part(i)});
+    }
   }
-  return prompt;
+
+  Adaptation around(int step, int block, int branch) const {
+    return {{.gain = gains_.at(step, block * kBranches + branch),
+             .eps = kEps,
+             .bias = shared_.at(step, branch * kParts + kShift)},
+            shared_.at(step, branch * kParts + kGate)};
+  }
+
+  // Text row i stands at (i, 0, 0), and the image just after the text, about its exact centre.
+  Prompt refine(Context& context, const Tensor& encoded, Grid grid) const {
+    const int cells = grid.cells();
+    const auto position = [&](int token) -> RotaryTable::Position {
+      if (token >= cells) return {1.0 * (token - cells), 0, 0};
+      const int row = token / grid.width;
+      return {1.0 * encoded.rows, row - (grid.height - 1) / 2.0,
+              token % grid.width - (grid.width - 1) / 2.0};
+    };
+    Prompt prompt{{context, weights_.axes, op::Pairing::kHalves, cells + encoded.rows, position},
+                  project(context, Buffer(encoded), weights_.text_in)};
+    for (const Block& block : weights_.text_blocks) {
+      run(context, block, {{block.attention_gain, kEps}}, {{block.mlp_gain, kEps}}, prompt.text,
+          prompt.rotary.of_tokens(cells, encoded.rows));
+    }
+    return prompt;
+  }
+
+  const Weights& weights_;
+  Modulation shared_;  // shift, scale and gate of each branch
+  Modulation gains_;   // each norm's, times its scale
+  Modulation final_;   // shift and gain
+  std::vector<Prompt> prompts_;
+};
+
+std::unique_ptr<Denoiser> Weights::prepare(Context& context, const Conditions& given) const {
+  return std::make_unique<Prepared>(context, *this, given);
 }
 
-void Transformer::predict(Context& context, int step, int prompt, const Tensor& latent,
-                          const Tensor& velocity) const {
-  const auto& [rotary, text] = prompts_[prompt];
-  const Buffer x = context.make(latent.rows + text.rows, weights_.width);
-  const Tensor image = x.slice_rows(0, latent.rows);
-  linear_into(context, map(context, latent, Function::kIdentity), weights_.image_in, image);
-  context.run(op::Map{.x = text, .out = x.slice_rows(image.rows, text.rows)});
-  for (int i = 0; i < std::ssize(weights_.blocks); ++i) {
-    if (prompt > 0 && std::ranges::count(negative_skips_, i) > 0) continue;
-    run(context, weights_.blocks[i], around(step, i, kAttention), around(step, i, kMlp), x,
-        rotary.of_tokens(0, x.rows));
-  }
-  const op::Norm norm{
-      .gain = final_.at(step, kScale), .eps = kEps, .bias = final_.at(step, kShift)};
-  linear_into(context, input_for(context, weights_.final_linear, {.x = image, .norm = norm}),
-              weights_.final_linear, velocity);
+}  // namespace
+
+Part transformer() {
+  return part<Weights>(R"({"dim": 3072, "ffn_dim": 8192, "latent_channels": 128, "num_heads": 24,
+          "num_layers": 42, "text_dim": 4096})");
 }
 
 }  // namespace linocut::moss_image

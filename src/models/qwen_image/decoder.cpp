@@ -78,8 +78,8 @@ Decoder::Decoder(const Config& config, WeightList& list)
 
 void Decoder::declare_stages(const Config& config, const std::vector<int>& widths,
                              WeightList& list) {
-  const std::vector<std::string> in_time = config.items("temperal_downsample");
-  if (in_time.size() + 1 != widths.size()) config.refuse("temperal_downsample", "four flags");
+  const size_t doublings = config.count("temperal_downsample");
+  if (doublings + 1 != widths.size()) config.refuse("temperal_downsample", "four flags");
   const int resnets = config.integer("num_res_blocks", 1, 16, 2) + 1;
   list.add_naming(wan_naming(resnets));
   stages_.resize(widths.size());
@@ -92,8 +92,9 @@ void Decoder::declare_stages(const Config& config, const std::vector<int>& width
       stage.resnets[j].declare(list, fmt::format("{}resnets.{}.", name, j),
                                j == 0 ? inputs : widths[i], widths[i], vae::kByPixel);
     }
-    if (i == in_time.size()) break;
-    stage.phases = in_time.rbegin()[i] == "true" ? 8 : 4;
+    if (i == doublings) break;
+    stage.phases =
+        config.flag(fmt::format("temperal_downsample.{}", doublings - 1 - i), false) ? 8 : 4;
     if (widths[i] * stage.phases % inputs != 0) {
       config.refuse("dim_mult", "factors that each divide four times the one before");
     }
@@ -110,8 +111,8 @@ Buffer Decoder::run(Context& context, const Stage& stage, Buffer x, Grid& grid) 
   }
   for (const vae::Resnet& resnet : stage.resnets) x = resnet.run(context, std::move(x), grid);
   if (larger.empty()) return x;
-  context.run(
-      op::Convolution{x, grid, stage.upsampler, /*upsample=*/true, larger, /*accumulate=*/true});
+  context.run(op::Convolution{x, grid, stage.upsampler.affine(), /*upsample=*/true, larger,
+                              /*accumulate=*/true});
   x.release();
   grid = {2 * grid.width, 2 * grid.height};
   return larger;

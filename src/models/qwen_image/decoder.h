@@ -1,23 +1,20 @@
 #pragma once
 
-#include "checkpoint/config.h"
-#include "checkpoint/shapes.h"
+#include "models/components.h"
 #include "models/vae/blocks.h"
 
 namespace linocut::qwen_image {
 
 // The decoder of AutoencoderKLQwenImage21: a video decoder, run on a single frame.
-class Decoder {
+class Decoder final : public Autoencoder {
  public:
-  static constexpr bool kOffersF32 = false;
-
   Decoder(const Config& config, WeightList& list);
   static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
 
-  int latent_channels() const { return means_.size(); }
-  int enlargement() const { return 1 << (stages_.size() - 1); }
-  // Gives FP32 RGBA.
-  Buffer decode(Context& context, std::span<const float> latent, Grid grid, int strips) const;
+  int latent_channels() const override { return means_.size(); }
+  int enlargement() const override { return 1 << (stages_.size() - 1); }
+  Buffer decode(Context& context, std::span<const float> latent, Grid grid,
+                int strips) const override;
 
  private:
   struct Stage {

@@ -1,18 +1,10 @@
-#include "models/qwen_image/family.h"
-
-#include <algorithm>
-
-#include "models/assembly.h"
+#include "models/model.h"
 #include "models/qwen_image/decoder.h"
 #include "models/qwen_image/transformer.h"
-#include "models/schedule.h"
+#include "models/text/qwen.h"
 
-namespace linocut::qwen_image {
+namespace linocut {
 namespace {
-
-// The reference's rotary table reaches from -1024 to 8191.
-constexpr int kMaxTokens = 8191;
-constexpr int kMaxCells = 2048;
 
 std::vector<double> read_own_levels(const Config& index) {
   if (!index.has("sample_sigmas")) return {};
@@ -24,24 +16,15 @@ std::vector<double> read_own_levels(const Config& index) {
   return levels;
 }
 
-class QwenImage final : public Assembly<Transformer, Decoder> {
+class QwenImage final : public Model {
  public:
-  explicit QwenImage(const Blueprint& blueprint)
-      : Assembly(blueprint, {"qwen3_vl", QwenEncoder::Output::kLastLayer}),
-        shift_(blueprint.config("scheduler")),
-        own_levels_(read_own_levels(blueprint.config(Blueprint::kIndex))) {}
-
-  std::string likely_variant() const override {
-    return own_levels_.empty() ? "qwen-image-2.1" : "qwen-image-2.1-turbo";
-  }
-
-  Limits limits() const override {
-    const int cell = decoder_.enlargement();
-    return {.side_multiple = 2 * cell,
-            .largest = {kMaxCells * cell, kMaxCells * cell},
-            .tokens = kMaxTokens,
-            .vocabulary = encoder_.vocabulary(),
-            .fixed_steps = static_cast<int>(own_levels_.size())};
+  QwenImage(const Family& family, const Blueprint& blueprint)
+      : Model(family, blueprint, FlowShift(blueprint.config(kScheduler))),
+        own_levels_(read_own_levels(blueprint.config(Blueprint::kIndex))) {
+    likely_variant = own_levels_.empty() ? "qwen-image-2.1" : "qwen-image-2.1-turbo";
+    noise = DType::kBf16;
+    side_multiple *= 2;
+    fixed_steps = own_levels_.size();
   }
 
   std::string apply_template(const std::string& prompt) const override {
@@ -50,37 +33,30 @@ class QwenImage final : public Assembly<Transformer, Decoder> {
            (prompt.empty() ? " " : prompt) + "<|im_end|>\n<|im_start|>assistant\n";
   }
 
-  LatentLayout latent_layout(Grid image) const override {
-    LatentLayout layout = Assembly::latent_layout(image);
-    layout.noise = DType::kBf16;
-    return layout;
-  }
-
-  std::vector<float> times(int steps, const LatentLayout& layout) const override {
-    const std::vector<double> levels =
-        shift_.apply(own_levels_.empty() ? even_levels(steps) : own_levels_, layout.grid.cells());
-    return {levels.begin(), levels.end()};
-  }
-
-  // The system's turn is dropped. It ends where the token that opened it comes again.
-  Buffer encode(Context& context, std::span<const int32_t> tokens) const override {
-    const auto user = std::find(tokens.begin() + 1, tokens.end(), tokens[0]);
-    return encoder_.encode(context, tokens, user == tokens.end() ? 0 : user - tokens.begin());
+  std::vector<double> sigmas(int steps, double factor) const override {
+    return shift.apply(own_levels_.empty() ? even_levels(steps) : own_levels_, factor);
   }
 
  private:
-  FlowShift shift_;
+  // The system's turn is dropped. It ends where the token that opened it comes again.
+  int dropped_of(std::span<const int32_t> tokens) const override {
+    const auto user = std::find(tokens.begin() + 1, tokens.end(), tokens[0]);
+    return user == tokens.end() ? 0 : user - tokens.begin();
+  }
+
   std::vector<double> own_levels_;
 };
 
-std::map<std::string, std::string> full_size() {
-  return {
-      {"text_encoder",
-       R"({"model_type": "qwen3_vl", "hidden_size": 4096, "intermediate_size": 12288,
+}  // namespace
+
+Family qwen_image_family() {
+  const Part encoder = part<QwenEncoder>(
+      R"({"model_type": "qwen3_vl", "hidden_size": 4096, "intermediate_size": 12288,
           "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8,
-          "head_dim": 128, "rope_theta": 5000000, "vocab_size": 151936})"},
-      {"transformer", R"({"num_attention_heads": 32, "axes_dims_rope": [16, 56, 56]})"},
-      {"vae", R"({"decoder_base_dim": 144, "dim_mult": [1, 2, 4, 8, 8],
+          "head_dim": 128, "rope_theta": 5000000, "vocab_size": 151936})",
+      QwenEncoder::Use{"qwen3_vl", QwenEncoder::Output::kLastLayer});
+  const Part vae =
+      part<qwen_image::Decoder>(R"({"decoder_base_dim": 144, "dim_mult": [1, 2, 4, 8, 8],
           "temperal_downsample": [false, true, true, true],
           "latents_mean": [
             0.5126, 0.7721, -0.0631, 1.3506, -0.7855, -2.1025, -0.3458, 1.3722,
@@ -99,26 +75,21 @@ std::map<std::string, std::string> full_size() {
             3.9037, 3.2947, 5.077, 3.5075, 3.27, 3.4767, 2.8063, 5.1125,
             3.5327, 4.7833, 3.1286, 4.1819, 3.8527, 3.8312, 3.5605, 4.3875,
             3.9624, 4.0168, 3.5643, 4.055, 5.5614, 4.2963, 4.408, 3.4959,
-            3.8747, 3.7608, 3.5735, 3.149, 3.7662, 3.6746, 3.4563, 3.8161]})"},
-      {"scheduler", R"({"use_dynamic_shifting": true, "max_image_seq_len": 8192, "max_shift": 0.9,
-          "shift_terminal": 0.02})"}};
-}
-
-}  // namespace
-
-Family family() {
+            3.8747, 3.7608, 3.5735, 3.149, 3.7662, 3.6746, 3.4563, 3.8161]})");
   // The authors give no range. Their largest recommended size is 2400x1792.
   const TrainedSizes trained{512, 2074};
   Variant turbo{"qwen-image-2.1-turbo", "Qwen/Qwen-Image-2.1-Turbo", 8, 1, trained};
-  turbo.configs = {{"scheduler", "{}"},
+  turbo.configs = {{kScheduler, "{}"},
                    {Blueprint::kIndex, R"({"_class_name": "QwenImage21Pipeline", "sample_sigmas":
                        [1, 0.978453, 0.95418, 0.926626, 0.89508, 0.845148, 0.704534, 0.414568]})"}};
-  return {.name = "Qwen-Image 2.1",
-          .pipeline_class = "QwenImage21Pipeline",
-          .variants = {{"qwen-image-2.1", "Qwen/Qwen-Image-2.1", 40, 1, trained}, turbo},
-          .create = create<QwenImage>,
-          .full_size = full_size(),
-          .infer = QwenImage::infer};
+  return {
+      .name = "Qwen-Image 2.1",
+      .pipeline_class = "QwenImage21Pipeline",
+      .variants = {{"qwen-image-2.1", "Qwen/Qwen-Image-2.1", 40, 1, trained}, turbo},
+      .parts = {encoder, qwen_image::transformer(), vae},
+      .scheduler = R"({"use_dynamic_shifting": true, "max_image_seq_len": 8192, "max_shift": 0.9,
+          "shift_terminal": 0.02})",
+      .create = create<QwenImage>};
 }
 
-}  // namespace linocut::qwen_image
+}  // namespace linocut

@@ -2,14 +2,37 @@
 
 #include <fmt/format.h>
 
+#include "models/modulation.h"
+#include "models/rotary.h"
+
 namespace linocut::qwen_image {
 namespace {
 
 using op::Function;
 
-enum Part : uint8_t { kAttentionScale, kAttentionGate, kMlpScale, kMlpGate, kParts };
+enum Piece : uint8_t { kAttentionScale, kAttentionGate, kMlpScale, kMlpGate, kParts };
 
-}  // namespace
+struct Block {
+  QkvLayer qkv;
+  Layer out, gate_up, down;
+};
+
+struct Weights final : Transformer {
+  Weights(const Config& config, WeightList& list);
+  static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
+  std::unique_ptr<Denoiser> prepare(Context& context, const Conditions& given) const override;
+
+  float eps;
+  RotaryAxes axes;  // sequence, row, column
+
+  TimeEmbedder time;
+  Layer modulation;  // one for all blocks
+  Layer image_in;
+  Tensor text_gain;
+  Layer text_in, text_out;
+  std::vector<Block> blocks;
+  Layer final_modulation, final_linear;
+};
 
 std::optional<Config> Weights::infer(const Shapes& shapes, const Config& usual) {
   if (!shapes.has("txt_in.text_norm.weight")) return {};
@@ -38,7 +61,11 @@ Weights::Weights(const Config& config, WeightList& list) {
   text_width = read_width(config, "context_in_dim", op::kMaxRowWidth, 4096);
   eps = config.positive("eps", 1e-6);
   axes = read_rotary_axes(config, "axes_dims_rope", dim, 1e4);
-  blocks.resize(config.integer("num_layers", 1, 1024, 32));
+  depth = config.integer("num_layers", 1, 1024, 32);
+  blocks.resize(depth);
+  // The reference's rotary table reaches from -1024 to 8191.
+  largest = {2048, 2048};
+  longest_text = 8191;
 
   list.add_naming({{"img_mlp.gate_layer", "img_mlp.gate_up"}, {"img_mlp.proj", "img_mlp.gate_up"}});
   time.declare(list, "time_text_embed.timestep_embedder.linear_1",
@@ -67,75 +94,103 @@ Weights::Weights(const Config& config, WeightList& list) {
   list.linear(final_linear, {"proj_out"}, {latent_channels}, width, Bias::kNo);
 }
 
-Transformer::Transformer(Context& context, const Weights& weights, std::span<const Buffer> prompts,
-                         Grid grid, const Schedule& schedule)
-    : weights_(weights) {
-  std::vector<float> times = schedule.times;
-  times.back() = 0;
-  const Buffer time = weights.time.embed(context, times, 1000);
-  modulation_ = {modulate(context, time, Function::kSilu, weights.modulation), weights.width};
-  modulation_.transform(context, kAttentionScale, 2, Function::kOnePlus);
-  modulation_.transform(context, kAttentionGate, 2, Function::kTanh);
-  final_gains_ = {modulate(context, time, Function::kSilu, weights.final_modulation),
-                  weights.width};
-  final_gains_.transform(context, 0, 1, Function::kOnePlus);
-  for (const Buffer& encoded : prompts) {
-    prompts_.push_back(read_prefix(context, encoded, grid, schedule.steps()));
+// A single stream of text and then image. Text sees only the text before it, and never the time,
+// so its keys and values are computed once.
+class Prepared final : public Denoiser {
+ public:
+  Prepared(Context& context, const Weights& weights, const Conditions& given) : weights_(weights) {
+    std::vector<double> times(given.sigmas.begin(), given.sigmas.end());
+    times.push_back(0);
+    const Buffer time = weights.time.embed(context, times, 1000);
+    modulation_ = {modulate(context, time, Function::kSilu, weights.modulation), weights.width};
+    modulation_.transform(context, kAttentionScale, 2, Function::kOnePlus);
+    modulation_.transform(context, kAttentionGate, 2, Function::kTanh);
+    final_gains_ = {modulate(context, time, Function::kSilu, weights.final_modulation),
+                    weights.width};
+    final_gains_.transform(context, 0, 1, Function::kOnePlus);
+    for (const Buffer& encoded : given.prompts)
+      prompts_.push_back(read_prefix(context, encoded, given.patches, given.sigmas.size()));
   }
-}
 
-op::RowPass Transformer::before_attention(const Tensor& x, int step) const {
-  return {.x = x, .norm = {modulation_.at(step, kAttentionScale), weights_.eps, /*centred=*/true}};
-}
+  void embed(Context& context, const Tensor& latent, Pass& pass) const override {
+    pass.x = project(context, map(context, latent, Function::kIdentity), weights_.image_in);
+  }
 
-void Transformer::after_attention(Context& context, const Block& block, int step, Buffer mixed,
-                                  const Tensor& x) const {
-  add_projection(context, std::move(mixed), block.out, x, modulation_.at(step, kAttentionGate));
-  const op::Norm norm{modulation_.at(step, kMlpScale), weights_.eps, /*centred=*/true};
-  Buffer y = input_for(context, block.gate_up, {.x = x, .norm = norm});
-  y = gated_units(context, std::move(y), block.gate_up);
-  add_projection(context, std::move(y), block.down, x, modulation_.at(step, kMlpGate));
-}
+  void block(Context& context, int index, Pass& pass) const override {
+    const auto& [rotary, prefix] = prompts_[pass.prompt];
+    const Block& block = weights_.blocks[index];
+    Buffer y = input_for(context, block.qkv.layer, before_attention(pass.x, pass.sigma));
+    y = full_attention(context, std::move(y), block.qkv, rotary.of_tokens(0, pass.x.rows),
+                       {prefix[index]});
+    after_attention(context, block, pass.sigma, std::move(y), pass.x);
+  }
 
-// Text row i stands at (i, i, i), and the image just after the text, centred.
-Transformer::Prompt Transformer::read_prefix(Context& context, const Tensor& encoded, Grid grid,
-                                             int last_row) const {
-  const int cells = grid.cells();
-  const auto position = [&](int token) {
-    const double i = token - cells;
-    return token < cells ? centred_position(encoded.rows, grid, token)
-                         : RotaryTable::Position{i, i, i};
+  void head(Context& context, const Pass& pass, const Tensor& velocity) const override {
+    const op::Norm norm{final_gains_.at(pass.sigma, 0), weights_.eps, /*centred=*/true};
+    linear_into(context, input_for(context, weights_.final_linear, pass.through(norm)),
+                weights_.final_linear, velocity);
+  }
+
+ private:
+  struct Prompt {
+    RotaryTable rotary;          // of the image, then the text
+    std::vector<Buffer> prefix;  // the text's heads in each block
   };
-  Prompt prompt{{context, weights_.axes, op::Pairing::kAdjacent, cells + encoded.rows, position}};
-  const op::Rotary rotary = prompt.rotary.of_tokens(cells, encoded.rows);
 
-  Buffer x = input_for(context, weights_.text_in,
-                       {.x = encoded, .norm = {weights_.text_gain, weights_.eps}});
-  x = linear(context, std::move(x), weights_.text_in, DType::kBf16, /*gelu=*/true);
-  x = project(context, std::move(x), weights_.text_out);
-  for (const Block& block : weights_.blocks) {
-    Buffer y = input_for(context, block.qkv.layer, before_attention(x, last_row));
-    prompt.prefix.push_back(project_heads(context, std::move(y), block.qkv, rotary));
-    if (&block == &weights_.blocks.back()) break;
-    y = causal_attention(context, prompt.prefix.back(), block.qkv.heads);
-    after_attention(context, block, last_row, std::move(y), x);
+  op::RowPass before_attention(const Tensor& x, int step) const {
+    return {.x = x,
+            .norm = {modulation_.at(step, kAttentionScale), weights_.eps, /*centred=*/true}};
   }
-  return prompt;
+
+  void after_attention(Context& context, const Block& block, int step, Buffer mixed,
+                       const Tensor& x) const {
+    add_projection(context, std::move(mixed), block.out, x, modulation_.at(step, kAttentionGate));
+    const op::Norm norm{modulation_.at(step, kMlpScale), weights_.eps, /*centred=*/true};
+    Buffer y = input_for(context, block.gate_up, {.x = x, .norm = norm});
+    y = gated_units(context, std::move(y), block.gate_up);
+    add_projection(context, std::move(y), block.down, x, modulation_.at(step, kMlpGate));
+  }
+
+  // Text row i stands at (i, i, i), and the image just after the text, centred.
+  Prompt read_prefix(Context& context, const Tensor& encoded, Grid grid, int last_row) const {
+    const int cells = grid.cells();
+    const auto position = [&](int token) {
+      const double i = token - cells;
+      return token < cells ? centred_position(encoded.rows, grid, token)
+                           : RotaryTable::Position{i, i, i};
+    };
+    Prompt prompt{{context, weights_.axes, op::Pairing::kAdjacent, cells + encoded.rows, position}};
+    const op::Rotary rotary = prompt.rotary.of_tokens(cells, encoded.rows);
+
+    Buffer x = input_for(context, weights_.text_in,
+                         {.x = encoded, .norm = {weights_.text_gain, weights_.eps}});
+    x = linear(context, std::move(x), weights_.text_in, DType::kBf16, /*gelu=*/true);
+    x = project(context, std::move(x), weights_.text_out);
+    for (const Block& block : weights_.blocks) {
+      Buffer y = input_for(context, block.qkv.layer, before_attention(x, last_row));
+      prompt.prefix.push_back(project_heads(context, std::move(y), block.qkv, rotary));
+      if (&block == &weights_.blocks.back()) break;
+      y = causal_attention(context, prompt.prefix.back(), block.qkv.heads);
+      after_attention(context, block, last_row, std::move(y), x);
+    }
+    return prompt;
+  }
+
+  const Weights& weights_;
+  // Both have a row for each step, and then one at time 0, which is the text's.
+  Modulation modulation_;
+  Modulation final_gains_;
+  std::vector<Prompt> prompts_;
+};
+
+std::unique_ptr<Denoiser> Weights::prepare(Context& context, const Conditions& given) const {
+  return std::make_unique<Prepared>(context, *this, given);
 }
 
-void Transformer::predict(Context& context, int step, int prompt, const Tensor& latent,
-                          const Tensor& velocity) const {
-  const auto& [rotary, prefix] = prompts_[prompt];
-  const Buffer x = project(context, map(context, latent, Function::kIdentity), weights_.image_in);
-  for (size_t i = 0; i < prefix.size(); ++i) {
-    const Block& block = weights_.blocks[i];
-    Buffer y = input_for(context, block.qkv.layer, before_attention(x, step));
-    y = full_attention(context, std::move(y), block.qkv, rotary.of_tokens(0, x.rows), {prefix[i]});
-    after_attention(context, block, step, std::move(y), x);
-  }
-  const op::Norm norm{final_gains_.at(step, 0), weights_.eps, /*centred=*/true};
-  linear_into(context, input_for(context, weights_.final_linear, {.x = x, .norm = norm}),
-              weights_.final_linear, velocity);
+}  // namespace
+
+Part transformer() {
+  return part<Weights>(R"({"num_attention_heads": 32, "axes_dims_rope": [16, 56, 56]})");
 }
 
 }  // namespace linocut::qwen_image

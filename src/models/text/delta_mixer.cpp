@@ -14,7 +14,7 @@ class DeltaMixer final : public Mixer {
         dim_(read_width(config, "linear_value_head_dim", op::DeltaRule::kMaxDim)),
         taps_(config.integer("linear_conv_kernel_dim", 1, 64)) {
     if (heads_ % key_heads_ != 0) {
-      config.refuse("linear_num_value_heads", "multiples of linear_num_key_heads");
+      config.refuse("linear_num_value_heads", "a multiple of linear_num_key_heads");
     }
     list.large_linear(
         in_, {name + "in_proj_qkv", name + "in_proj_z", name + "in_proj_a", name + "in_proj_b"},

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "checkpoint/config.h"
-#include "checkpoint/weight_list.h"
+#include "core/config.h"
 #include "ops/context.h"
+#include "weights/weight_list.h"
 
 namespace linocut {
 

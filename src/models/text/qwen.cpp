@@ -39,7 +39,7 @@ WeightList::Naming llama_cpp_naming() {
 op::Heads read_grouped_heads(const Config& config, bool gated) {
   const int queries = config.integer("num_attention_heads", 1, 256);
   const int keys = config.integer("num_key_value_heads", 1, queries, queries);
-  if (queries % keys != 0) config.refuse("num_key_value_heads", "divisors of num_attention_heads");
+  if (queries % keys != 0) config.refuse("num_key_value_heads", "a divisor of num_attention_heads");
   return {queries, keys, read_width(config, "head_dim", op::kMaxHeadDim), gated};
 }
 
@@ -53,7 +53,7 @@ std::vector<float> read_frequencies(const Config& config, int head_dim, bool hyb
   };
   const double turned = hybrid ? head_dim * setting("partial_rotary_factor", 0.25) : head_dim;
   if (turned < 2 || turned > head_dim || static_cast<int>(turned) % 2 != 0) {
-    rope.refuse("partial_rotary_factor", "shares of a head that are an even number of channels");
+    rope.refuse("partial_rotary_factor", "a share of a head that is an even number of channels");
   }
   // No published model has the base that transformers gives a config without one.
   return rotary_frequencies(turned, setting("rope_theta"));
@@ -65,22 +65,21 @@ std::vector<bool> read_delta_layers(const Config& config, bool hybrid) {
     config.require_each("layer_types", R"("full_attention")");
     return delta;
   }
-  const std::vector<std::string> types = config.items("layer_types");
-  if (types.size() != delta.size()) config.refuse("layer_types", "a type for each layer");
-  for (size_t i = 0; i < types.size(); ++i) {
-    delta[i] = types[i] == R"("linear_attention")";
-    if (!delta[i] && types[i] != R"("full_attention")") {
-      config.refuse("layer_types", "linear_attention and full_attention");
-    }
+  if (config.count("layer_types") != std::ssize(delta))
+    config.refuse("layer_types", "a type for each layer");
+  for (size_t i = 0; i < delta.size(); ++i) {
+    const std::string key = fmt::format("layer_types.{}", i);
+    delta[i] = config.text(key) == "linear_attention";
+    if (!delta[i]) config.demand(key, R"("full_attention")");
   }
   return delta;
 }
 
-}  // namespace
-
-Config QwenEncoder::language_config(const Config& whole) {
+Config language_config(const Config& whole) {
   return whole.has("text_config") ? whole.child("text_config") : whole;
 }
+
+}  // namespace
 
 std::optional<Config> QwenEncoder::infer(const Shapes& shapes, const Config& usual) {
   const char* table = "embed_tokens.weight|token_embd.weight";

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "checkpoint/shapes.h"
+#include "models/components.h"
 #include "models/text/mixer.h"
 
 namespace linocut {
 
 // The language model of Qwen3, Qwen3-VL or Qwen3.5, as a text encoder. With text alone, their
 // multimodal rotary embedding is the ordinary one.
-class QwenEncoder {
+class QwenEncoder final : public TextEncoder {
  public:
   enum class Output : uint8_t {
     kLastLayerButOne,  // the last is then never loaded
@@ -23,12 +23,10 @@ class QwenEncoder {
 
   QwenEncoder(const Config& whole, const Use& use, WeightList& list);
   static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
-  static Config language_config(const Config& whole);
 
-  int width() const { return width_; }
-  int vocabulary() const { return vocabulary_; }
-  // A row for each token but the first `dropped`.
-  Buffer encode(Context& context, std::span<const int32_t> tokens, int dropped = 0) const;
+  int width() const override { return width_; }
+  int vocabulary() const override { return vocabulary_; }
+  Buffer encode(Context& context, std::span<const int32_t> tokens, int dropped) const override;
 
  private:
   struct Block {

@@ -15,12 +15,12 @@ constexpr int64_t kScoresAtOnce = 96 << 20;
 constexpr int64_t kLeastQueries = 64;
 
 // y = attention(y). The head is too wide for op::Attention, so it is spelt out in products.
-void attend(Context& context, const Layer& qkv, const Tensor& y, int strips = 1) {
+void attend(Context& context, const Affine& qkv, const Tensor& y, int strips = 1) {
   const int64_t pixels = y.rows;
   const int64_t width = y.cols;
   // Values come out transposed, as the weight of the second product. Softmax weights add up to
   // one, so their bias can wait until then.
-  const Layer to_values = qkv.outputs(2 * width, width);
+  const Affine to_values = qkv.outputs(2 * width, width);
   const Buffer values = context.make(y.type, width, pixels);
   context.run(op::Linear{to_values.weight, {y}, values});
   const Buffer queries_keys = context.make(y.type, pixels, 2 * width);
@@ -44,7 +44,7 @@ void attend(Context& context, const Layer& qkv, const Tensor& y, int strips = 1)
 Buffer convolve(Context& context, const Tensor& x, Grid grid, const Layer& layer,
                 std::optional<DType> type) {
   Buffer out = context.make(type.value_or(x.type), x.rows, layer.bias.cols);
-  context.run(op::Convolution{.x = x, .grid = grid, .layer = layer, .out = out});
+  context.run(op::Convolution{.x = x, .grid = grid, .layer = layer.affine(), .out = out});
   return out;
 }
 
@@ -83,20 +83,21 @@ Buffer Resnet::run(Context& context, Buffer x, Grid grid, Strip* strip) const {
   if (shortcut.weight.empty()) {
     norm1.run(context, x, y, strip);
   } else {
-    context.run(op::Linear{x, shortcut, y});
+    context.run(op::Linear{x, shortcut.affine(), y});
     std::swap(x, y);
     norm1.run(context, y, y, strip);
   }
   y = convolve(context, y, grid, conv1);
   norm2.run(context, y, y, strip);
-  context.run(op::Convolution{.x = y, .grid = grid, .layer = conv2, .out = x, .accumulate = true});
+  context.run(
+      op::Convolution{.x = y, .grid = grid, .layer = conv2.affine(), .out = x, .accumulate = true});
   return x;
 }
 
 void Attention::run(Context& context, const Tensor& x, int strips) const {
   Buffer y = context.make(x.type, x.rows, x.cols);
   norm.run(context, x, y, nullptr, /*silu=*/false);
-  attend(context, qkv, y, strips);
+  attend(context, qkv.affine(), y, strips);
   add_projection(context, std::move(y), out, x);
 }
 
@@ -107,7 +108,7 @@ void Attention::run(Context& context, const Tensor& x, Grid grid, int side) cons
       context.make(x.type, round_up(grid.width, side) * round_up(grid.height, side), x.cols);
   context.run(op::Windows{y, grid, {side, side}, windows});
   for (int64_t first = 0; first < windows.rows; first += side * side) {
-    attend(context, qkv, windows.slice_rows(first, side * side));
+    attend(context, qkv.affine(), windows.slice_rows(first, side * side));
   }
   context.run(op::Windows{y, grid, {side, side}, windows, /*join=*/true});
   add_projection(context, std::move(y), out, x);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "checkpoint/weight_list.h"
 #include "models/vae/strips.h"
+#include "weights/weight_list.h"
 
 // What decoders are made of. Each block computes in its input's type, on a whole image unless it is
 // given a strip.

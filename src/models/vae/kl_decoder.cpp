@@ -159,7 +159,8 @@ Buffer KlDecoder::run_stages(Context& context, size_t first, size_t end, Buffer 
   for (size_t i = first; i < end; ++i) {
     if (i > 0) {
       Buffer larger = context.make(x.type, 4 * x.rows, x.cols);
-      context.run(op::Convolution{x, grid, stages_[i - 1].upsampler, /*upsample=*/true, larger});
+      context.run(
+          op::Convolution{x, grid, stages_[i - 1].upsampler.affine(), /*upsample=*/true, larger});
       x = std::move(larger);
       grid = {2 * grid.width, 2 * grid.height};
     }

@@ -1,24 +1,22 @@
 #pragma once
 
-#include "checkpoint/config.h"
-#include "checkpoint/shapes.h"
+#include "models/components.h"
 #include "models/vae/blocks.h"
 
 namespace linocut {
 
 // The decoder of diffusers' AutoencoderKL and AutoencoderKLFlux2. The second takes a latent that
 // is folded into squares of four pixels, with a mean and a variance for each channel.
-class KlDecoder {
+class KlDecoder final : public Autoencoder {
  public:
-  static constexpr bool kOffersF32 = true;
-
   KlDecoder(const Config& config, WeightList& list);
   static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
 
-  int latent_channels() const { return channels_ * fold_ * fold_; }
-  int enlargement() const { return fold_ << (stages_.size() - 1); }
-  // From a latent of [channels, height, width], as the sampler leaves it, to FP32 RGB.
-  Buffer decode(Context& context, std::span<const float> latent, Grid grid, int strips) const;
+  int latent_channels() const override { return channels_ * fold_ * fold_; }
+  int enlargement() const override { return fold_ << (stages_.size() - 1); }
+  bool offers_f32() const override { return true; }
+  Buffer decode(Context& context, std::span<const float> latent, Grid grid,
+                int strips) const override;
 
  private:
   struct Stage {

@@ -8,7 +8,13 @@ namespace {
 
 template <typename Math>
 void run_in_bf16(const Device& device, const op::Attention& op) {
-  run(device, Plan<Math>{{{op, kMmaRows}, {op, Math::kKeys}}, op});
+  const HeadReader context(op.qkv, op.heads, Math::kKeys);
+  run(device,
+      Plan<Math>{{{op.qkv, op.heads, kMmaRows},
+                  context,
+                  op.prefix.empty() ? context : HeadReader(op.prefix, op.heads, Math::kKeys),
+                  static_cast<int>(ceil_div(op.prefix.rows, Math::kKeys))},
+                 op});
 }
 
 }  // namespace

@@ -29,13 +29,18 @@ class Bf16Math {
   struct Scratch {};
 
   struct Source {
-    HeadReader queries, context;
+    HeadReader queries, context, prefix;
+    int prefix_steps;
 
     __device__ void load_queries(Queries& to, int head, int first, Arrival arrival) const {
       queries.load(to.boxes, 0, head, first, arrival);
     }
     __device__ void load(auto& to, int head, int part, int step, Arrival arrival) const {
-      context.load(to.boxes, part * kDim, head, step * kKeys, arrival);
+      if (step < prefix_steps) {
+        prefix.load(to.boxes, part * kDim, head, step * kKeys, arrival);
+      } else {
+        context.load(to.boxes, part * kDim, head, (step - prefix_steps) * kKeys, arrival);
+      }
     }
   };
 
@@ -58,7 +63,7 @@ class Bf16Math {
   template <bool kFirst>
   __device__ __forceinline__ void weigh(const Keys& /*keys*/, const Mask& mask, int step) {
     scores_.fence();
-    mask.apply(scores_, step);
+    mask.apply</*kPrefixed=*/true>(scores_, step);
     const float largest[2] = {largest_in_row(scores_, 0) * scale_,
                               largest_in_row(scores_, 1) * scale_};
     moved_ = kFirst || __any_sync(kWholeWarp, largest[0] > offset_[0] + kHeadroom ||

@@ -79,7 +79,7 @@ class EightBitMath {
       codes_.values[i] =
           fmaf(__uint_as_float(products_.values[i]), factor, fmaf(-kBias, factor, offset_[half]));
     }
-    mask.apply(codes_, step);
+    mask.apply</*kPrefixed=*/false>(codes_, step);
     const float largest[2] = {kFirst ? largest_in_row(codes_, 0) : largest_if_positive(0),
                               kFirst ? largest_in_row(codes_, 1) : largest_if_positive(1)};
     moved_ = kFirst || __any_sync(kWholeWarp, fmaxf(largest[0], largest[1]) > kLargestFiniteCode);

@@ -19,6 +19,7 @@ struct Plan {
   op::Attention op;
   // From a score to a power of two.
   float scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(op.heads.dim));
+  uint32_t prefix_steps = ceil_div(op.prefix.rows, Math::kKeys);  // which come first
 };
 
 struct Task {
@@ -38,7 +39,7 @@ __device__ __forceinline__ Task make_task(const Plan<Math>& plan, uint32_t numbe
           part % Math::kParts,
           first_query,
           (queries + kMmaRows - 1) / kMmaRows,
-          (keys + Math::kKeys - 1) / Math::kKeys};
+          static_cast<int>(plan.prefix_steps) + (keys + Math::kKeys - 1) / Math::kKeys};
 }
 
 __device__ __forceinline__ float exp2_approx(float x) {
@@ -67,14 +68,18 @@ __device__ __forceinline__ float largest_in_row(Fragment<kCols>& fragment, int h
 struct Mask {
   const op::Attention& op;
   int first_query;
+  uint32_t prefix_steps;
 
-  template <int kKeys>
+  template <bool kPrefixed, int kKeys>
   __device__ __forceinline__ void apply(Fragment<kKeys>& scores, int step) const {
-    const int tokens = op.qkv.rows;
-    if (!op.causal && (step + 1) * kKeys <= tokens) return;
+    const bool in_prefix = kPrefixed && step < prefix_steps;
+    const bool causal = op.causal && !in_prefix;
+    const int tokens = in_prefix ? op.prefix.rows : op.qkv.rows;
+    if (kPrefixed && !in_prefix) step -= prefix_steps;
+    if (!causal && (step + 1) * kKeys <= tokens) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int end = op.causal ? first_query + scores.row(half) + 1 : tokens;
+      const int end = causal ? first_query + scores.row(half) + 1 : tokens;
       const int visible = end - step * kKeys - scores.col(0);
 #pragma unroll
       for (int i = 0; i < kKeys / 4; ++i) {

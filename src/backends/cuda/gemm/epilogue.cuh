@@ -61,7 +61,7 @@ struct Sums {
 
   // layer(x) is the product of codes, scaled, plus any low-rank terms, plus the bias.
   template <bool kGated>
-  __device__ void scale(const Tensor& x, const Layer& layer) const {
+  __device__ void scale(const Tensor& x, const Affine& layer) const {
     if (x.scales == nullptr) return;
     float by_row[kRows];
 #pragma unroll
@@ -72,7 +72,7 @@ struct Sums {
 
   // Rows that have no input stay zero.
   template <bool kGated>
-  __device__ void add_bias(const Layer& layer) const {
+  __device__ void add_bias(const Affine& layer) const {
     if (layer.bias.empty()) return;
     const float real[kRows] = {product_row(0) < 0 ? 0.0F : 1, product_row(1) < 0 ? 0.0F : 1};
     with_columns<kGated>(layer.bias.row<float>(0),

@@ -14,7 +14,8 @@ constexpr int kBf16Keys = 64;
 // Loads a head's tokens as boxes of 64 channels, with zeros past the head and past the last token.
 class HeadReader {
  public:
-  HeadReader(const op::Attention& op, int /*tokens*/) : qkv_(op.qkv), dim_(op.heads.dim) {}
+  HeadReader(const Tensor& qkv, const op::Heads& heads, int /*tokens*/)
+      : qkv_(qkv), dim_(heads.dim) {}
 
   template <int kBoxes, int kBytes>
   __device__ void load(std::byte (&boxes)[kBoxes][kBytes], int channel, int head, int token,
@@ -58,7 +59,7 @@ __global__ __launch_bounds__(kGroupThreads) void attention_kernel(
   const int tasks = (static_cast<int>(plan.op.out.rows) + kMmaRows - 1) / kMmaRows;
   const Task task = make_task(plan, 0, blockIdx.x / tasks, blockIdx.x % tasks * kMmaRows, kMmaRows);
   const int key_head = heads.key_slot(task.head);
-  const Mask mask{plan.op, task.first_query};
+  const Mask mask{plan.op, task.first_query, plan.prefix_steps};
   plan.source.load_queries(storage.queries, heads.query_slot(task.head), task.first_query, {});
   plan.source.load(storage.keys, key_head, 0, 0, {});
   Math math(plan, task.head, task.first_query, storage.scratch);

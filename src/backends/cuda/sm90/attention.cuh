@@ -20,9 +20,9 @@ constexpr int kBf16Keys = 80;
 // Loads a head's tokens as boxes of 64 channels, with zeros past the head and past the last token.
 class HeadReader {
  public:
-  HeadReader(const op::Attention& op, int tokens)
-      : map_(make_tensor_map(op.qkv, {op.heads.dim, op.heads.slots(), op.qkv.rows},
-                             {op.heads.dim * 2, op.qkv.row_bytes}, {1, tokens})) {}
+  HeadReader(const Tensor& qkv, const op::Heads& heads, int tokens)
+      : map_(make_tensor_map(qkv, {heads.dim, heads.slots(), qkv.rows},
+                             {heads.dim * 2, qkv.row_bytes}, {1, tokens})) {}
 
   template <int kBoxes, int kBytes>
   __device__ void load(std::byte (&boxes)[kBoxes][kBytes], int channel, int head, int token,
@@ -105,7 +105,7 @@ __device__ __forceinline__ void attend(const Plan<Math>& plan, Storage<Math>& st
                                        const Task& task, int consumer, uint32_t& position) {
   if (consumer >= task.consumers) return stand_by(storage, task, position);
   auto& ring = storage.ring;
-  const Mask mask{plan.op, task.first_query + consumer * kMmaRows};
+  const Mask mask{plan.op, task.first_query + consumer * kMmaRows, plan.prefix_steps};
   Math math(plan, task.head, mask.first_query, storage.scratch[consumer]);
 
   storage.query_ring.wait(task.number);

@@ -118,7 +118,7 @@ __device__ __forceinline__ void multiply_slot(
 }
 
 template <typename Shape, bool kGated>
-__device__ __forceinline__ void load_terms(const Schedule& schedule, const Layer& layer,
+__device__ __forceinline__ void load_terms(const Schedule& schedule, const Affine& layer,
                                            const Terms& terms, Terms::Stage<Shape>& stage) {
   const Share share(schedule);
   uint32_t own = 0, other = 0;
@@ -227,7 +227,7 @@ auto kernel_for(DType type) {
 template <typename Shapes, typename Epilogue>
 void run(const Device& device, const Problem& problem, const Epilogue& epilogue) {
   const Plan plan = make_plan(device, problem, Shapes::kSizes);
-  const Layer& layer = epilogue.op.layer;
+  const Affine& layer = epilogue.op.layer;
   Shapes::with(plan.shape, [&]<typename Shape>(Shape) {
     const auto launch_with = [&]<typename Terms>(const Terms& terms) {
       launch(device, kernel_for<Shape, Terms, Epilogue>(problem.x.type),

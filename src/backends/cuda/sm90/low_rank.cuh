@@ -22,7 +22,7 @@ struct Terms {
   CUtensorMap reduced[LowRank::kMostTerms];  // both [rank, row]
   CUtensorMap up[LowRank::kMostTerms];
 
-  Terms(const Layer& layer, TileShape shape) {
+  Terms(const Affine& layer, TileShape shape) {
     const auto map = [](const Tensor& matrix, int rows) {
       return make_tensor_map(matrix, {matrix.cols, matrix.rows, 1},
                              {matrix.row_bytes, matrix.row_bytes * matrix.rows}, {rows, 1},
@@ -44,7 +44,7 @@ struct Terms {
     // `own` and `other` count the rounds of the tile's consumer and of the other one. Returns the
     // new `own`. The outputs that a term does not have load as zeros.
     template <bool kGated>
-    __device__ uint32_t load(const Terms& terms, const Layer& layer, const Schedule& schedule,
+    __device__ uint32_t load(const Terms& terms, const Affine& layer, const Schedule& schedule,
                              const Tile& tile, int consumer, uint32_t own, uint32_t other) {
       rings_[1 - consumer].drain(other);
       for (int i = 0; i < layer.term_count; ++i) {
@@ -62,7 +62,7 @@ struct Terms {
     }
 
     template <bool kGated>
-    __device__ void add(Fragment<Shape::kCols> (&sums)[Shape::kFragments], const Layer& layer,
+    __device__ void add(Fragment<Shape::kCols> (&sums)[Shape::kFragments], const Affine& layer,
                         const Schedule& schedule, const Tile& tile, int consumer, uint32_t& own) {
       uint32_t end = own;
 #pragma unroll 1

@@ -1,0 +1,23 @@
+"""The build writes this from the engine's tables, for type checkers and editors."""
+
+import os
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+PathLike = str | os.PathLike[str]
+Scheme = Literal["none", "auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"]
+
+
+class Settings(TypedDict, total=False):
+    negative_prompt: str | None
+    width: int | None
+    height: int | None
+    size: str | None
+    num_inference_steps: int | None
+    cfg: float | None
+    guidance_scale: float | None
+    seed: int | None
+    rng: Literal["cpu", "cuda"] | None
+    num_images_per_prompt: int | None
+    loras: Sequence[PathLike | tuple[PathLike, float]] | None
+    uncond_skip_layers: Sequence[int] | None

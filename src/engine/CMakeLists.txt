@@ -1,2 +1,0 @@
-linocut_layer(linocut_engine)
-target_link_libraries(linocut_engine PUBLIC linocut_image linocut_sampling linocut_tokenizer)

@@ -1,2 +1,0 @@
-linocut_layer(linocut_models)
-target_link_libraries(linocut_models PUBLIC linocut_checkpoint linocut_tokenizer)

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "models/model.h"
-
-namespace linocut::moss_image {
-
-Family family();
-
-}  // namespace linocut::moss_image

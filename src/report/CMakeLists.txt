@@ -1,2 +1,0 @@
-linocut_layer(linocut_report)
-target_link_libraries(linocut_report PUBLIC linocut_image)

@@ -1,0 +1,70 @@
+#include "sampling/loop.h"
+
+#include "core/fail.h"
+
+namespace linocut {
+
+Buffer upload_patches(Context& context, const LatentLayout& layout, std::span<const float> latent) {
+  return context.upload(
+      DType::kF32, layout.patches().cells(), layout.features(), [&](int64_t token, auto row) {
+        layout.for_each_feature(token, [&](int feature, int64_t at) { row[feature] = latent[at]; });
+      });
+}
+
+std::vector<float> download_patches(Context& context, const LatentLayout& layout,
+                                    const Tensor& patches) {
+  std::vector<float> latent;
+  context.download(patches, [&](const Tensor& host) {
+    latent.resize(layout.size());
+    for (int64_t token = 0; token < host.rows; ++token) {
+      const float* row = host.row<float>(token);
+      layout.for_each_feature(token, [&](int feature, int64_t at) { latent[at] = row[feature]; });
+    }
+  });
+  return latent;
+}
+
+void Predictor::predict(Context& context, Pass pass, const Tensor& latent,
+                        const Tensor& velocity) const {
+  denoiser->embed(context, latent, pass);
+  for (int block = 0; block < depth; ++block) {
+    if (pass.prompt == 0 || !std::ranges::contains(negative_skips, block))
+      denoiser->block(context, block, pass);
+  }
+  denoiser->head(context, pass, velocity);
+}
+
+Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Buffer noise) {
+  std::vector<Buffer> slots;
+  slots.push_back(std::move(noise));
+  while (std::ssize(slots) < plan.slots)
+    slots.push_back(context.make(DType::kF32, slots[0].rows, slots[0].cols));
+  const Fault fault(context);
+  int done = 0;
+  context.progress("denoise", done, plan.steps);
+  for (const auto& [kind, to, terms, sigma, prompt] : plan.moves) {
+    op::WeightedSum sum{slots[to], fault.flag()};
+    if (terms.size() > op::WeightedSum::kMostTerms)
+      throw std::logic_error("a sampler's sum is too long");
+    for (const auto& [slot, weight] : terms) {
+      sum.terms[sum.count] = slots[slot];
+      sum.weights[sum.count++] = weight;
+    }
+    if (kind == Plan::Move::kPredict)
+      predictor.predict(context, {{}, sigma, prompt}, sum.terms[0], sum.out);
+    if (kind == Plan::Move::kAdd) context.run(sum);
+    if (kind != Plan::Move::kEndStep) continue;
+    if (fault.raised()) {
+      fail(
+          "the latent is not finite after step {} of {}, so there is no picture. The weights may "
+          "be damaged: download or quantize them again, or lower --cfg.",
+          done + 1, plan.steps);
+    }
+    context.progress("denoise", ++done, plan.steps);
+    // The slots are there from the start, and no later step takes more.
+    if (context.is_rehearsal()) break;
+  }
+  return std::move(slots[plan.result]);
+}
+
+}  // namespace linocut

@@ -1,0 +1,71 @@
+#include "sampling/plan.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+namespace linocut {
+namespace {
+
+struct Planner {
+  double guidance;
+  Plan plan;
+  std::vector<std::shared_ptr<const int>> slots;
+
+  // Into the first slot that no sum holds.
+  Sum make(Plan::Move move) {
+    auto slot = std::ranges::find(slots, 1, &std::shared_ptr<const int>::use_count);
+    if (slot == slots.end()) slot = slots.insert(slot, std::make_shared<int>(slots.size()));
+    move.to = **slot;
+    plan.moves.push_back(std::move(move));
+    return {{{*slot, 1}}};
+  }
+
+  // It may take the slot of a term that nothing else holds.
+  Sum computed(Sum sum) {
+    if (sum.terms.size() == 1 && sum.terms[0].second == 1) return sum;
+    Plan::Move move{Plan::Move::kAdd};
+    for (const auto& [slot, weight] : std::exchange(sum.terms, {}))
+      move.terms.emplace_back(*slot, weight);
+    return make(move);
+  }
+
+  Sum velocity_at(const Sum& x, double sigma) {
+    if (plan.sigmas.empty() || plan.sigmas.back() != sigma) plan.sigmas.push_back(sigma);
+    const Sum latent = computed(x);
+    const auto predict = [&](int prompt) {
+      return make({Plan::Move::kPredict,
+                   0,
+                   {{*latent.terms[0].first, 1}},
+                   static_cast<int>(plan.sigmas.size()) - 1,
+                   prompt});
+    };
+    Sum positive = predict(0);
+    return guidance > 1 ? guidance * positive + (1 - guidance) * predict(1) : positive;
+  }
+};
+
+}  // namespace
+
+Plan make_plan(const Sampler& sampler, std::span<const double> levels, double guidance) {
+  Planner planner{
+      guidance, {.steps = static_cast<int>(levels.size()) - 1}, {std::make_shared<int>(0)}};
+  const auto velocity_at = std::bind_front(&Planner::velocity_at, &planner);
+  Sum x{{{planner.slots[0], 1}}};
+  std::optional<Step> earlier;
+  for (int i = 0; i < planner.plan.steps; ++i) {
+    Step step{
+        levels[i],  levels[i + 1], x, velocity_at(x, levels[i]), earlier ? &*earlier : nullptr,
+        velocity_at};
+    x = step.to > 0 ? sampler.step(step) : step.clean();
+    if (sampler.remembers) earlier = step;
+    step = {};
+    x = planner.computed(std::move(x));
+    planner.plan.moves.push_back({Plan::Move::kEndStep});
+  }
+  planner.plan.slots = planner.slots.size();
+  planner.plan.result = *x.terms[0].first;
+  return planner.plan;
+}
+
+}  // namespace linocut
