@@ -5,6 +5,8 @@
 
 #include <utility>
 
+#include "pipeline/pictures.h"
+
 namespace linocut::python {
 namespace {
 
@@ -51,6 +53,7 @@ nb::object to_str(std::string_view text) {
 
 void Listener::call(nb::handle target, const std::function<void()>& work) {
   target_ = target;
+  wants_previews_ = !nb::getattr(target, "preview", nb::none()).is_none();
   caller_ = std::this_thread::get_id();
   try {
     without_gil(work);
@@ -81,6 +84,10 @@ void Listener::progress(std::string_view stage, int64_t done, int64_t total) {
 void Listener::notice(std::string_view message) {
   if (!is_caller()) return fmt::print(stderr, "note: {}\n", message);
   in_python([&] { target_.attr("notice")(to_str(message)); });
+}
+
+void Listener::preview(const Image& image, int step, int steps) {
+  in_python([&] { target_.attr("preview")(Picture{{image}}, step, steps); });
 }
 
 bool Listener::cancelled() const {

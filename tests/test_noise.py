@@ -1,9 +1,12 @@
-"""Holds the initial noise to torch.randn."""
+"""Holds the noise to two draws of torch.randn."""
+
+import hashlib
+import json
 
 import numpy as np
 import pytest
 import torch
-from programs import run
+from programs import ROOT, run
 
 SEEDS = [0, 42, 2**32 + 7, 2**64 - 1]
 # Values stay under 8, where FP32 steps by 4.8e-7, and each side rounds a logarithm, a root and a sine.
@@ -20,14 +23,20 @@ def noise(seed, count, *threads, kind="fp32"):
 
 def randn(seed, count, device, dtype=torch.float32):
     generator = torch.Generator(device).manual_seed(seed)
-    return torch.randn(count, generator=generator, device=device, dtype=dtype).float().cpu().numpy()
+    draws = [torch.randn(count, generator=generator, device=device, dtype=dtype) for _ in range(2)]
+    return torch.cat(draws).float().cpu().numpy()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("count", [16, 17, 31, 32, 1001, 262144])
 def test_cpu_noise_equals_torch(seed, count):
     np.testing.assert_allclose(noise(seed, count), randn(seed, count, "cpu"), rtol=0, atol=ROUNDING)
-    np.testing.assert_array_equal(noise(seed, count, kind="bf16"), randn(seed, count, "cpu", torch.bfloat16))
+
+
+def test_cpu_noise_in_bf16_equals_that_of_pytorch_2_11():
+    """Later versions round FP32 noise instead, and a seed's picture must not change with them."""
+    for case, recorded in json.loads((ROOT / "tests/data/bf16-noise.json").read_text()).items():
+        assert hashlib.sha256(noise(*case.split(), kind="bf16")).hexdigest() == recorded, case
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -47,7 +56,7 @@ def test_cuda_noise_follows_the_published_philox_vector():
     # Random123's known answer for a zero key and counter. A lone thread takes all four values.
     u = (np.array([0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]) + 0.5) / 2**32
     expected = [np.sqrt(-2 * np.log(u[i])) * wave(2 * np.pi * u[i + 1]) for i in (0, 2) for wave in (np.sin, np.cos)]
-    np.testing.assert_allclose(noise(0, 4, 1), expected, rtol=0, atol=ROUNDING)
+    np.testing.assert_allclose(noise(0, 4, 1)[:4], expected, rtol=0, atol=ROUNDING)
 
 
 @pytest.mark.parametrize(("arguments", "cause"), [((15,), "16 values"), ((16, 0), "one thread"), ((-1, 256), "not -1")])

@@ -17,6 +17,7 @@ struct Arguments {
   Series series;
   std::string prompts;  // a file of them
   std::string output;
+  std::string preview;
   bool force = false;
   bool for_comfy = false;
   std::string calibration_prompts;

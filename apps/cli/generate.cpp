@@ -9,6 +9,7 @@
 #include "pipeline/batch.h"
 #include "requests/lora_tags.h"
 #include "requests/prompt_list.h"
+#include "core/fail.h"
 
 namespace linocut::cli {
 namespace {
@@ -130,6 +131,13 @@ Report run_batch(const Arguments& arguments, Terminal& terminal) {
 }  // namespace
 
 Report run_generate(const Arguments& arguments, Terminal& terminal) {
+  if (!arguments.preview.empty()) {
+    check_writable(arguments.preview);
+    const auto real = [](const fs::path& path) { return fs::weakly_canonical(fs::current_path() / path); };
+    if (real(arguments.preview) == real(arguments.output))
+      fail("{}: is the output too. Give --preview a file of its own.", arguments.preview);
+  }
+  terminal.preview_into(arguments.preview);
   if (!arguments.prompts.empty()) return run_batch(arguments, terminal);
   const Stopwatch watch;
   Outputs outputs(arguments.output, arguments.series.count);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <future>
 #include <string>
 
 #include "core/stopwatch.h"
+#include "linocut/image.h"
 #include "linocut/observer.h"
 
 namespace linocut::cli {
@@ -16,6 +18,10 @@ class Terminal final : public Observer {
   void notice(std::string_view message) override;
   bool cancelled() const override { return stop_signal() != 0; }
 
+  bool wants_previews() const override { return !preview_file_.empty(); }
+  void preview(const Image& image, int step, int steps) override;
+  void preview_into(const std::string& file) { preview_file_ = file; }
+
   // Prints a line in place of the progress bar.
   void print(std::string_view line);
   static int stop_signal();
@@ -26,6 +32,8 @@ class Terminal final : public Observer {
   std::string last_notice_;
   Stopwatch stage_watch_;
   Stopwatch since_drawn_;
+  std::string preview_file_;
+  std::future<void> previewing_;
 };
 
 }  // namespace linocut::cli

@@ -21,12 +21,22 @@ typedef struct {
   const char* value;
 } linocut_option;
 
-/* Both are optional, and run on the calling thread. */
+typedef struct {
+  int width, height;
+  const uint8_t* rgb;     /* [height, width, 3] */
+  const uint8_t* alpha;   /* [height, width], or NULL */
+  const char* parameters; /* the prompt and the settings */
+  int cut_tokens;         /* that the prompts had beyond what the model reads */
+} linocut_image;
+
+/* All are optional, and run on the calling thread. */
 typedef struct {
   /* Any result but 0 cancels the call. */
   int (*progress)(void* user, const char* stage, int64_t done, int64_t total);
   void (*notice)(void* user, const char* message);
   void* user;
+  /* After each step, from 1 on: a rough picture at an eighth of the side, until this returns. */
+  void (*preview)(void* user, const linocut_image* image, int step, int steps);
 } linocut_observer;
 
 typedef struct {
@@ -44,15 +54,17 @@ typedef struct {
   int cuda_rng; /* the seed is for PyTorch's CUDA generator, not its CPU one */
   const linocut_lora* loras;
   size_t lora_count;
+  /* Any other, as on the command line: {"sampler", "heun"}, {"sigmas", "1,0.5"}. */
+  const linocut_option* settings;
+  size_t setting_count;
 } linocut_request;
 
+/* An encoded prompt of [tokens, width], or a latent of [channels, height, width]. */
 typedef struct {
-  int width, height;
-  const uint8_t* rgb;     /* [height, width, 3] */
-  const uint8_t* alpha;   /* [height, width], or NULL */
-  const char* parameters; /* the prompt and the settings */
-  int cut_tokens;         /* that the prompts had beyond what the model reads */
-} linocut_image;
+  int rank;
+  int64_t shape[3];
+  const float* values;
+} linocut_array;
 
 /* Loads a model. `options` and `observer` may be NULL, and are copied. */
 linocut_status linocut_open(const char* model, const linocut_option* options, size_t option_count,
@@ -61,7 +73,23 @@ void linocut_close(linocut_pipeline* pipeline);
 
 linocut_status linocut_generate(linocut_pipeline* pipeline, const linocut_request* request,
                                 linocut_image** image);
-/* Both take an image from linocut_generate(). The file appears whole or not at all. */
+
+/* The stages of linocut_generate(), which give its pixels. Each loads only what it needs. */
+/* Of the request's prompt, under its LoRAs. */
+linocut_status linocut_encode(linocut_pipeline* pipeline, const linocut_request* request, linocut_array** encoded);
+/* An array that is not NULL takes the place of the request's prompt, or of its negative one. */
+linocut_status linocut_sample(linocut_pipeline* pipeline, const linocut_request* request,
+                              const linocut_array* prompt, const linocut_array* negative, linocut_array** latent);
+linocut_status linocut_decode(linocut_pipeline* pipeline, const linocut_array* latent, linocut_image** image);
+/* d latent / d sigma, without guidance. Sigma is 1 for pure noise. */
+linocut_status linocut_velocity(linocut_pipeline* pipeline, const linocut_array* latent, float sigma,
+                                const linocut_array* prompt, const linocut_lora* loras, size_t lora_count, linocut_array** velocity);
+/* Takes an array that one of those gave. */
+void linocut_free_array(linocut_array* array);
+/* Gives the device's memory back. The next call loads again. */
+linocut_status linocut_unload(linocut_pipeline* pipeline);
+
+/* Both take an image that linocut gave. The file appears whole or not at all. */
 linocut_status linocut_write_png(const linocut_image* image, const char* path);
 void linocut_free_image(linocut_image* image);
 

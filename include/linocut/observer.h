@@ -7,7 +7,9 @@
 
 namespace linocut {
 
-// Follows a long call. `progress` and `notice` run on the calling thread, `cancelled` on any.
+struct Image;
+
+// Follows a long call. `cancelled` runs on any thread, and the rest on the calling one.
 class Observer {
  public:
   virtual ~Observer() = default;
@@ -16,6 +18,11 @@ class Observer {
   // Something that the user should know, and that is no error.
   virtual void notice(std::string_view /*message*/) {}
   virtual bool cancelled() const { return false; }
+
+  // Asked before each image. Then each step, counted from 1, gives a rough picture of where it is
+  // heading, at an eighth of the side.
+  virtual bool wants_previews() const { return false; }
+  virtual void preview(const Image& /*image*/, int /*step*/, int /*steps*/) {}
 
   void throw_if_cancelled() const {
     if (cancelled()) throw Cancelled();

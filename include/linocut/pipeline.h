@@ -51,6 +51,12 @@ struct Request {
   std::vector<Lora> loras;
   // In place of `cfg`, as the model's reference pipeline counts it: for some, 0 is off.
   std::optional<float> guidance_scale;
+  // By ComfyUI's names, which docs/sampling.md lists.
+  std::string sampler;
+  std::string scheduler;
+  std::optional<float> shift;
+  // The noise levels themselves, in place of `steps`, `scheduler` and `shift`.
+  std::vector<float> sigmas;
 };
 
 struct Settings {
@@ -61,6 +67,12 @@ struct Settings {
   std::vector<int> uncond_skip_layers;
 
   bool guided() const { return cfg > 1; }
+};
+
+// An encoded prompt of [tokens, width], or a latent of [channels, height, width].
+struct Array {
+  std::vector<int64_t> shape;
+  std::vector<float> values;
 };
 
 struct Timings {
@@ -110,6 +122,16 @@ class Pipeline {
   void load();
   void load(const Request& request);
   Result generate(const Request& request);
+
+  // The stages of generate(), which give its pixels. Each loads only the component that it needs.
+  Array encode(const std::string& prompt, const std::vector<Lora>& loras = {});
+  // An array that is not empty takes the place of the request's prompt, or of its negative one.
+  Array sample(const Request& request, const Array& prompt = {}, const Array& negative = {});
+  Image decode(const Array& latent);
+  // d latent / d sigma, without guidance, for a sampler of one's own. Sigma is 1 for pure noise.
+  Array velocity(const Array& latent, float sigma, const Array& prompt, const std::vector<Lora>& loras = {});
+  // Gives the device's memory back. The next call loads again, and calibrates nothing.
+  void unload();
 
   // Components and usage are known once the weights are loaded.
   ModelInfo info() const;

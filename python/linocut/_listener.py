@@ -6,12 +6,16 @@ from typing import Any
 from ._settings import Notice
 
 StepCallback = Callable[[int, int], object]
+PreviewCallback = Callable[[Any, int, int], object]
 
 
 class Listener:
     """Follows one call: a bar for a long stage, warnings for notices, and the caller's callback."""
 
-    def __init__(self, callback: StepCallback | None = None, show_progress: bool = True) -> None:
+    def __init__(
+        self, callback: StepCallback | None = None, show_progress: bool = True, preview: PreviewCallback | None = None
+    ) -> None:
+        self.preview = preview
         self._callback = callback
         self._shown = show_progress and sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
         self._bar: Any = None

@@ -3,9 +3,10 @@ from __future__ import annotations
 import atexit
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._listener import Listener, StepCallback
@@ -14,6 +15,10 @@ from ._settings import ModelOptions, PathLike, Settings, native_options, to_json
 if TYPE_CHECKING:
     from PIL.Image import Image
     from typing_extensions import Unpack
+
+    Preview = Callable[[Image, int, int], object]
+    Loras = Sequence[PathLike | tuple[PathLike, float]] | None
+    Array = Any  # with DLPack or the buffer protocol, in host memory
 
 
 atexit.register(_native.end_calls)
@@ -89,25 +94,72 @@ class Pipeline:
             session.load(listener)
         return cls(session)
 
-    def __call__(
-        self, prompt: str | Sequence[str], *, callback: StepCallback | None = None, **settings: Unpack[Settings]
-    ) -> Output:
-        """Each prompt gets the same seed. callback(done, steps) follows each step, and may raise to stop."""
+    @contextmanager
+    def _calling(self, callback: StepCallback | None = None, preview: Preview | None = None) -> Iterator[Listener]:
         _refuse_a_forked_process()
+        show = (lambda picture, step, steps: preview(_to_pil(picture), step, steps)) if preview else None
+        with self._turn, Listener(callback, self.show_progress, show) as listener:
+            if self._drawing:
+                raise _native.Error("a callback cannot call its own pipeline. Call it afterwards.")
+            try:
+                self._drawing = True
+                yield listener
+            finally:
+                self._drawing = False
+
+    def __call__(
+        self,
+        prompt: str | Sequence[str],
+        *,
+        callback: StepCallback | None = None,
+        preview: Preview | None = None,
+        **settings: Unpack[Settings],
+    ) -> Output:
+        """Each prompt gets the same seed.
+
+        callback(done, steps) and preview(image, done, steps) follow each step, and may raise to stop.
+        """
         prompts = [prompt] if isinstance(prompt, str | Mapping) else list(prompt)
         if not all(isinstance(one, str) for one in prompts):
             raise TypeError("the prompt must be a str, or a list of them.")
         requests = [to_json(str(one), settings) for one in prompts]
-        with self._turn, Listener(callback, self.show_progress) as listener:
-            if self._drawing:
-                raise _native.Error("a callback cannot call its own pipeline. Call it afterwards.")
-            pictures = []
-            try:
-                self._drawing = True
-                for request in requests[1:]:  # or a late mistake would lose the pictures before it
-                    self._session.check(request, listener)
-                for request in requests:
-                    pictures += self._session.generate(request, listener)
-            finally:
-                self._drawing = False
+        pictures = []
+        with self._calling(callback, preview) as listener:
+            for request in requests[1:]:  # or a late mistake would lose the pictures before it
+                self._session.check(request, listener)
+            for request in requests:
+                pictures += self._session.generate(request, listener)
         return Output(pictures)
+
+    def encode(self, prompt: str, *, loras: Loras = None) -> Array:
+        """[tokens, width]"""
+        with self._calling() as listener:
+            return self._session.encode(to_json(prompt, {"loras": loras}), listener)
+
+    def sample(
+        self,
+        prompt: str | Array,
+        negative: Array | None = None,
+        *,
+        callback: StepCallback | None = None,
+        preview: Preview | None = None,
+        **settings: Unpack[Settings],
+    ) -> Array:
+        """The latent, of [channels, height, width]. The prompt may be encoded, and `negative` is an encoded one."""
+        text, encoded = (prompt, None) if isinstance(prompt, str) else ("", prompt)
+        with self._calling(callback, preview) as listener:
+            return self._session.sample(to_json(text, settings), encoded, negative, listener)
+
+    def decode(self, latent: Array) -> Image:
+        with self._calling() as listener:
+            return _to_pil(self._session.decode(latent, listener))
+
+    def velocity(self, latent: Array, sigma: float, prompt: Array, *, loras: Loras = None) -> Array:
+        """d latent / d sigma under an encoded prompt, without guidance. Sigma is 1 for pure noise."""
+        with self._calling() as listener:
+            return self._session.velocity(to_json("", {"loras": loras}), latent, float(sigma), prompt, listener)
+
+    def unload(self) -> None:
+        """Gives the device's memory back. The next call loads what it needs."""
+        with self._calling() as listener:
+            self._session.unload(listener)

@@ -35,17 +35,6 @@ class Limits(TypedDict, total=False):
     max_prompt_bytes: int
 
 
-class Defaults(TypedDict, total=False):
-    """Of a request to the deployment."""
-
-    negative_prompt: str
-    width: int
-    height: int
-    num_inference_steps: int
-    guidance_scale: float
-    cfg: float
-
-
 def _most_at_once(limits: Mapping[str, Any]) -> int:
     """More than a replica's queue holds, so that /health, the page and refusals never wait behind it."""
     return int(limits.get("max_queue", 16)) + 16
@@ -133,13 +122,14 @@ def application(
     name: str = "",
     api_key: str | None = None,
     loras: Mapping[str, PathLike] | None = None,
-    defaults: Defaults | None = None,
+    defaults: Settings | None = None,
     limits: Limits | None = None,
     deployment: Mapping[str, Any] | None = None,
     **options: Unpack[ModelOptions],
 ) -> serve.Application:
     """For serve.run(). It answers as `linocut serve` does. `deployment` holds options of Ray Serve."""
-    refuse_unknown(defaults or {}, Defaults)
+    if own := {"seed", "num_images_per_prompt", "loras"} & set(defaults or {}):
+        raise TypeError(f"{min(own)!r} cannot be a default. Each request gives its own.")
     refuse_unknown(limits or {}, Limits)
     model, options, resources = _placed(model, options)
     service = {
@@ -151,7 +141,7 @@ def application(
     usual = {"name": "linocut", "max_ongoing_requests": _most_at_once(service), "max_queued_requests": 16 * replicas}
     usual |= {"num_replicas": replicas, "ray_actor_options": resources}
     replica = serve.deployment(**usual | dict(deployment or {}))(_Replica)
-    return replica.bind(model, options, to_json("", {**(defaults or {})}), service)
+    return replica.bind(model, options, to_json("", defaults or {}), service)
 
 
 class _Worker:

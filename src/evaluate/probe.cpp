@@ -36,7 +36,7 @@ int64_t stored_bytes(const OpenModel& model) {
 Probe measure(Engine& engine, const std::vector<Request>& requests,
               const std::vector<Values>& latents) {
   // Loads before the tokenizer is read, which would raise the empty process's peak.
-  engine.compute([](Context&) {}, "the program");
+  engine.compute({[](Context&, int) {}, "the program"});
   const Stopwatch watch;
   Probe result;
   std::vector<double> step_times;
@@ -48,11 +48,10 @@ Probe measure(Engine& engine, const std::vector<Request>& requests,
     step_times.push_back(rendering.timings.step_s);
     std::vector<Values> velocities;
     const Values& towards = latents.empty() ? rendering.latent : latents[i];
-    engine.compute(
-        [&](Context& context) {
+    engine.compute({[&](Context& context, int /*strips*/) {
           velocities = predict_along(context, engine.open_model().model(), job, towards);
         },
-        "a step");
+        "a step"});
     result.velocities.insert(result.velocities.end(), velocities.begin(), velocities.end());
   }
   // One time alone cannot be told from noise.

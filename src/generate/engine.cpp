@@ -76,23 +76,35 @@ void Engine::finish_hashing() {
   }
 }
 
-const std::vector<BoundComponent>& Engine::components() const {
-  return merge_ ? merge_->components() : model_.components();
+std::vector<BoundComponent> Engine::components() const {
+  std::vector<BoundComponent> all = merge_ ? merge_->components() : model_.components();
+  std::erase_if(all, [&](const BoundComponent& one) { return !needed_.contains(one.name); });
+  return all;
 }
 
 void Engine::load(Placement placement) {
   const Stopwatch watch;
-  weights_.reset();
-  auto weights = std::make_unique<Residence>(std::move(placement), backend());
+  // Where nothing is streamed, what is there stays, and the rest joins it.
+  std::unique_ptr<Residence> weights = std::move(weights_);
+  if (weights && weights->placement().streamed.empty() && placement.streamed.empty()) {
+    weights->widen_to(std::move(placement));
+  } else {
+    weights.reset();
+    loaded_.clear();
+    weights = std::make_unique<Residence>(std::move(placement), backend());
+  }
   std::vector<Binding> transformer;
   std::vector<Binding> rest;
   for (const BoundComponent& component : components()) {
+    if (!loaded_.insert(component.name).second) continue;
     auto& part = component.name == kTransformer ? transformer : rest;
     for (Binding& binding : component.all()) part.push_back(std::move(binding));
   }
-  weights->load(std::move(transformer), "load transformer", observer_);
-  usage_.transformer_peak_bytes = backend().peak_bytes();
-  weights->load(std::move(rest), "load the rest", observer_);
+  if (!transformer.empty()) {
+    weights->load(std::move(transformer), "load transformer", observer_);
+    usage_.transformer_peak_bytes = backend().peak_bytes();
+  }
+  if (!rest.empty()) weights->load(std::move(rest), "load the rest", observer_);
   finish_hashing();
   if (merge_) adapters_.require_unchanged();
   weights_ = std::move(weights);
@@ -140,7 +152,7 @@ Placement Engine::placement_for(int64_t room) {
 }
 
 void Engine::reconsider_streaming(int64_t working) {
-  if (!weights_) return;
+  if (!weights_ || loaded_ != needed_) return;
   const Placement& present = weights_->placement();
   bool streams_too_much = false;
   if (!present.streamed.empty()) {
@@ -154,7 +166,7 @@ void Engine::reconsider_streaming(int64_t working) {
 }
 
 bool Engine::has_room(int64_t working) const {
-  return weights_ && working <= workspace_->bytes() && (!low_rank_ || low_rank_->is_loaded());
+  return weights_ && loaded_ == needed_ && working <= workspace_->bytes() && (!low_rank_ || low_rank_->is_loaded());
 }
 
 void Engine::make_room(int64_t working, std::string_view what) {
@@ -162,7 +174,7 @@ void Engine::make_room(int64_t working, std::string_view what) {
   workspace_->release();
   const int64_t all = room();
   const int64_t left = all - working - low_rank_bytes();
-  if (!weights_ || weights_->placement().device_bytes > left) {
+  if (!weights_ || loaded_ != needed_ || weights_->placement().device_bytes > left) {
     Placement placement = placement_for(left);
     if (placement.device_bytes > left) {
       fail_to_fit(backend(), device_.memory_limit(), all, all - left + placement.device_bytes, what,
@@ -180,29 +192,19 @@ void Engine::make_room(int64_t working, std::string_view what) {
   adapters_.require_unchanged();
 }
 
-Work Engine::overlaid(Work work) const {
-  return [this, work = std::move(work)](Context& context) {
+Work Engine::overlaid(const Task& task, int strips) const {
+  return [this, &task, strips](Context& context) {
     context.use(overlay_);
-    work(context);
+    task.work(context, strips);
   };
 }
 
-void Engine::compute(const Work& work, std::string_view what) {
-  watching_files([&] {
-    prepare();
-    const int64_t working = working_bytes(overlaid(work));
-    make_room(working, what);
-    workspace_->run(overlaid(work), working, weights_.get());
-  });
-}
-
-std::pair<int64_t, int> Engine::fit(const Job& job) {
-  use_loras(job.request.loras);
-  overlay_.packed = model_.packed_layers(attention_, {job.settings.width, job.settings.height});
-  const auto rehearse = [&](int strips) {
-    return working_bytes(overlaid(
-        [&](Context& context) { render(context, model_.model(), job, prompts_, strips); }));
-  };
+std::pair<int64_t, int> Engine::fit(const Task& task) {
+  prepare();
+  for (const BoundComponent& component : model_.components()) {
+    if (task.components.empty() || std::ranges::contains(task.components, component.name)) needed_.insert(component.name);
+  }
+  const auto rehearse = [&](int strips) { return working_bytes(overlaid(task, strips)); };
   int64_t working = rehearse(1);
   reconsider_streaming(working);
   int chosen = 1;
@@ -217,15 +219,44 @@ std::pair<int64_t, int> Engine::fit(const Job& job) {
     working = less;
     chosen = strips;
   }
-  make_room(working, fmt::format("a {}x{} image", job.settings.width, job.settings.height));
+  make_room(working, task.what);
   if (chosen > 1)
     observer_.notice(fmt::format(
         "to fit in memory, the picture is decoded in {} strips, which is slower.", chosen));
   return {working, chosen};
 }
 
+void Engine::compute(const Task& task) {
+  watching_files([&] {
+    const auto [working, strips] = fit(task);
+    workspace_->run(overlaid(task, strips), working, weights_.get());
+    // Streamed layers and embeddings are merged as they are used.
+    if (merge_) adapters_.require_unchanged();
+  });
+}
+
+Task Engine::begin(const Job& job, decltype(Task::work) work) {
+  watching_files([&] { use_loras(job.request.loras); });
+  use_size({job.settings.width, job.settings.height});
+  return {std::move(work), fmt::format("a {}x{} image", job.settings.width, job.settings.height)};
+}
+
+const PreviewMap* Engine::previews_for(const Task& task) {
+  if (!observer_.wants_previews()) return nullptr;
+  if (preview_map_) return &*preview_map_;
+  // With room for the task too, so that the weights load once.
+  std::optional<PreviewMap> map;
+  const auto work = [&](Context& context, int strips) {
+    if (context.is_rehearsal()) task.work(context, strips);
+    map.emplace(context, model_.model());
+  };
+  compute({work, task.what + " with previews"});
+  return &preview_map_.emplace(std::move(*map));
+}
+
 void Engine::load_for(const Job& job) {
-  watching_files([&] { fit(job); });
+  const Task task = begin(job, [&](Context& context, int strips) { render(context, model_.model(), job, prompts_, strips); });
+  watching_files([&] { fit(task); });
 }
 
 void Engine::load_for_any() {
@@ -245,17 +276,34 @@ void Engine::load_for_any() {
 
 Rendering Engine::run(const Job& job, std::vector<Op>* log) {
   Rendering result;
-  watching_files([&] {
-    const auto [working, strips] = fit(job);
-    const Work work = [&](Context& context) {
-      if (log != nullptr) context.record_into(*log);
-      result = render(context, model_.model(), job, prompts_, strips);
-    };
-    workspace_->run(overlaid(work), working, weights_.get());
-    // Streamed layers and embeddings are merged as they are used.
-    if (merge_) adapters_.require_unchanged();
+  const PreviewMap* previews = nullptr;
+  const Task task = begin(job, [&](Context& context, int strips) {
+    if (log != nullptr) context.record_into(*log);
+    result = render(context, model_.model(), job, prompts_, strips, previews);
   });
+  previews = previews_for(task);
+  compute(task);
   return result;
+}
+
+std::vector<float> Engine::sample(const Job& job) {
+  std::vector<float> latent;
+  const PreviewMap* previews = nullptr;
+  Task task = begin(job, [&](Context& context, int /*strips*/) {
+    latent = denoise(context, model_.model(), job, prompts_, INT_MAX, previews).latent;
+  });
+  task.components = {kTransformer};
+  if (std::ranges::contains(job.prompts, nullptr, &Prompt::encoded)) task.components.emplace_back(kTextEncoder);
+  previews = previews_for(task);
+  compute(task);
+  return latent;
+}
+
+void Engine::unload() {
+  weights_.reset();
+  needed_.clear();
+  if (low_rank_) low_rank_->unload();
+  if (workspace_) workspace_->release();
 }
 
 }  // namespace linocut

@@ -16,6 +16,13 @@ struct Quantizer {
   std::function<Recipe(OpenModel&, Device&)> recipe;
 };
 
+struct Task {
+  // It may decode in so many strips, to take less memory.
+  std::function<void(Context&, int strips)> work;
+  std::string what;  // for messages
+  std::vector<std::string> components;  // whose weights it reads, or none for all
+};
+
 // A model on a device: loads it when first needed, plans memory, and runs work.
 class Engine {
  public:
@@ -27,17 +34,22 @@ class Engine {
   Usage usage();
   Observer& observer() const { return observer_; }
 
+  OpenModel& open_model() { return model_; }
   Job make_job(const Request& request) { return linocut::make_job(model_, request, observer_); }
-  // For the work from now on.
+  // Both are for the work from now on.
   void use_loras(const std::vector<Lora>& loras);
-  // Loads the weights so that they leave room for the work, which `what` describes.
-  void compute(const Work& work, std::string_view what);
+  void use_size(Grid image) { overlay_.packed = model_.packed_layers(attention_, image); }
+  // Loads the weights so that they leave room for the task, and runs it.
+  void compute(const Task& task);
   // All that run() would do before it computes.
   void load_for(const Job& job);
   // For the model's usual image, or else for the smallest.
   void load_for_any();
   // With a log, each operation is appended to it and stamped.
   Rendering run(const Job& job, std::vector<Op>* log = nullptr);
+  // The same without decoding.
+  std::vector<float> sample(const Job& job);
+  void unload();
 
  private:
   // Runs the task, and fails if a file that it may have read has changed.
@@ -45,13 +57,16 @@ class Engine {
   void prepare();
   void start_hashing();
   void finish_hashing();
-  const std::vector<BoundComponent>& components() const;
+  // Those that have been needed since the last unloading.
+  std::vector<BoundComponent> components() const;
   int64_t low_rank_bytes() const { return low_rank_ ? low_rank_->bytes() : 0; }
   int64_t room();
   Placement placement_for(int64_t room);
-  Work overlaid(Work work) const;
-  // Makes room for the job, and gives the memory that it works in and its strips.
-  std::pair<int64_t, int> fit(const Job& job);
+  Work overlaid(const Task& task, int strips) const;
+  // Makes room for the task, and gives the memory that it works in and its strips.
+  std::pair<int64_t, int> fit(const Task& task);
+  Task begin(const Job& job, decltype(Task::work) work);
+  const PreviewMap* previews_for(const Task& task);
   // Drops the weights once it pays to load them again with less streamed.
   void reconsider_streaming(int64_t working);
   bool has_room(int64_t working) const;
@@ -69,10 +84,13 @@ class Engine {
   std::optional<Merge> merge_;
   Overlay overlay_;
   std::unique_ptr<Residence> weights_;
+  std::set<std::string> needed_;
+  std::set<std::string> loaded_;
   Patience patience_;
   std::future<void> hashing_;  // beside calibration and loading
   bool hashed_ = false;
   PromptCache prompts_;
+  std::optional<PreviewMap> preview_map_;
   Usage usage_;
 };
 

@@ -34,7 +34,7 @@ ModelInfo inspect_model(const fs::path& path) {
   const Variant& variant = open.nearest_variant();
   Job job{{}, {info.side, info.side, variant.steps, variant.cfg}};
   job.prompts.resize(job.settings.guided() ? 2 : 1,
-                     std::vector<int32_t>(std::min(kLongPrompt, open.model().most_tokens())));
+                     {std::vector<int32_t>(std::min(kLongPrompt, open.model().most_tokens()))});
   const Overlay overlay{.packed =
                             open.packed_layers(AttentionBits::kMeasured, {info.side, info.side})};
   PromptCache empty;

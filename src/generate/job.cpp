@@ -1,10 +1,14 @@
 #include "generate/job.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <random>
 
 #include "core/fail.h"
+#include "sampling/sampler.h"
+#include "sampling/schedulers.h"
 
 namespace linocut {
 namespace {
@@ -14,6 +18,7 @@ constexpr int kMaxSide = 8192;
 constexpr int kMaxSteps = 1000;
 // Far beyond any use, and far below where a finite latent would overflow the norms unnoticed.
 constexpr float kMaxGuidance = 100;
+constexpr float kMaxShift = 100;
 constexpr size_t kMaxPromptBytes = 1 << 20;
 
 void check_side(std::string_view name, int side, const Model& model, int most_cells) {
@@ -25,11 +30,36 @@ void check_side(std::string_view name, int side, const Model& model, int most_ce
        (std::clamp(side, multiple, largest) + multiple / 2) / multiple * multiple);
 }
 
-int settle_steps(const OpenModel& model, std::optional<int> asked) {
+void check_length(const std::string& prompt) {
+  if (prompt.size() > kMaxPromptBytes)
+    fail("the prompt has {} bytes, and may have {}. Shorten it.", prompt.size(), kMaxPromptBytes);
+}
+
+void check_size(const Model& model, Grid image) {
+  check_side("width", image.width, model, model.the<Transformer>().largest.width);
+  check_side("height", image.height, model, model.the<Transformer>().largest.height);
+}
+
+bool has_own_schedule(const Request& request) {
+  return request.sigmas.empty() && (request.scheduler.empty() || request.scheduler == kOwnSchedule);
+}
+
+int steps_in_sigmas(const Request& request) {
+  if (request.steps || request.shift || !request.scheduler.empty())
+    fail("sigmas take the place of steps, scheduler and shift. Give one or the others.");
+  const std::vector<float>& sigmas = request.sigmas;
+  const auto falls = [](float a, float b) { return a > b; };
+  if (!(sigmas[0] > 0 && sigmas[0] <= 1 && sigmas.back() >= 0) || std::ranges::adjacent_find(sigmas, std::not_fn(falls)) != sigmas.end())
+    fail("sigmas must each be below the one before, from at most 1 to 0. Correct the list.");
+  return sigmas.size() - (sigmas.back() == 0 ? 1 : 0);
+}
+
+int settle_steps(const OpenModel& model, const Request& request) {
   const int fixed = model.model().fixed_steps;
-  const int steps = asked.value_or(fixed > 0 ? fixed : model.nearest_variant().steps);
-  if (fixed > 0 && steps != fixed) {
-    fail("{} steps are not possible: this model comes with a schedule of {}. Leave out --steps.",
+  const int steps = !request.sigmas.empty() ? steps_in_sigmas(request)
+                                            : request.steps.value_or(fixed > 0 ? fixed : model.nearest_variant().steps);
+  if (fixed > 0 && steps != fixed && has_own_schedule(request)) {
+    fail("{} steps are not possible: this model comes with a schedule of {}. Leave out --steps, or choose a --scheduler.",
          steps, fixed);
   }
   if (steps < 1 || steps > kMaxSteps) {
@@ -92,16 +122,11 @@ void warn_of_untrained_size(const TrainedSizes& trained, const Settings& size, O
       trained.most_side));
 }
 
-void add_prompt(Job& job, OpenModel& model, const std::string& prompt, Observer& observer) {
-  std::vector<int32_t> tokens = model.tokenizer().encode(model.model().apply_template(prompt));
-  const size_t most = model.model().most_tokens();
-  if (tokens.size() > most) {
-    observer.notice(
-        fmt::format("a prompt of {} tokens was cut to its first {}.", tokens.size(), most));
-    job.cut_tokens += tokens.size() - most;
-    tokens.resize(most);
-  }
-  job.prompts.push_back(std::move(tokens));
+void check_array(const Array& array, std::string_view what, bool fits, std::string_view shape) {
+  if (!fits || element_count(array.shape) != std::ssize(array.values))
+    fail("{} has the shape {}, and this model needs {}.", what, array.shape, shape);
+  if (!std::ranges::all_of(array.values, [](float value) { return std::isfinite(value); }))
+    fail("{} has values that are not finite.", what);
 }
 
 }  // namespace
@@ -111,16 +136,17 @@ Settings settle(const OpenModel& model, const Request& request) {
   const Variant* variant = model.variant();
   const std::optional<float> cfg =
       request.guidance_scale ? family.cfg_of(*request.guidance_scale) : request.cfg;
-  if (!(request.steps && cfg)) require_usual_steps(model, request);
+  if (!cfg || (!request.steps && request.sigmas.empty())) require_usual_steps(model, request);
   Settings settings{request.width.value_or(model.side()), request.height.value_or(model.side()),
-                    settle_steps(model, request.steps), cfg ? *cfg : variant->cfg,
+                    settle_steps(model, request), cfg ? *cfg : variant->cfg,
                     settle_skips(model, request)};
-  const size_t bytes = std::max(request.prompt.size(), request.negative_prompt.size());
-  if (bytes > kMaxPromptBytes)
-    fail("the prompt has {} bytes, and may have {}. Shorten it.", bytes, kMaxPromptBytes);
-  const Grid largest = model.model().the<Transformer>().largest;
-  check_side("width", settings.width, model.model(), largest.width);
-  check_side("height", settings.height, model.model(), largest.height);
+  check_length(request.prompt);
+  check_length(request.negative_prompt);
+  check_size(model.model(), {settings.width, settings.height});
+  if (request.shift && !(*request.shift >= 1 / kMaxShift && *request.shift <= kMaxShift))
+    fail("a shift of {} is not possible. Choose from {} to {}.", *request.shift, 1 / kMaxShift, kMaxShift);
+  sampler_named(request.sampler);
+  levels_of(model.model(), request, settings);
   if (std::isnan(settings.cfg) || settings.cfg < 1 || settings.cfg > kMaxGuidance) {
     const float offset = request.guidance_scale ? family.cfg_of(1) - 1 : 0;
     fail("a guidance scale of {} is not possible. Choose {}, which turns it off, or up to {}.",
@@ -129,15 +155,63 @@ Settings settle(const OpenModel& model, const Request& request) {
   return settings;
 }
 
-Job make_job(OpenModel& model, const Request& request, Observer& observer) {
+std::vector<double> levels_of(const Model& model, const Request& request, const Settings& settings) {
+  if (!request.sigmas.empty()) {
+    std::vector<double> levels(request.sigmas.begin(), request.sigmas.begin() + settings.steps);
+    levels.push_back(0);
+    return levels;
+  }
+  const Grid latent = model.latent_layout({settings.width, settings.height}).grid;
+  const double shift = request.shift ? *request.shift : model.shift.factor(latent.cells());
+  return has_own_schedule(request) ? model.sigmas(settings.steps, shift) : scheduled(request.scheduler, settings.steps, shift);
+}
+
+void check_encoded(const Model& model, const Array& prompt) {
+  const auto& transformer = model.the<Transformer>();
+  const Shape& shape = prompt.shape;
+  check_array(prompt, "the encoded prompt",
+              shape.size() == 2 && shape[0] > 0 && shape[0] <= transformer.longest_text && shape[1] == transformer.text_width,
+              fmt::format("[1 to {} tokens, {}]", transformer.longest_text, transformer.text_width));
+}
+
+Grid check_latent(const Model& model, const Array& latent) {
+  const auto& transformer = model.the<Transformer>();
+  const Shape& shape = latent.shape;
+  const auto is_side = [](int64_t side) { return side > 0 && side <= kMaxSide; };
+  check_array(latent, "the latent", shape.size() == 3 && shape[0] == transformer.latent_channels && is_side(shape[1]) && is_side(shape[2]),
+              fmt::format("[{}, height, width]", transformer.latent_channels));
+  const int factor = model.the<Autoencoder>().enlargement();
+  const Grid image{static_cast<int>(shape[2]) * factor, static_cast<int>(shape[1]) * factor};
+  check_size(model, image);
+  return image;
+}
+
+void add_prompt(Job& job, OpenModel& model, const std::string& prompt, Observer& observer) {
+  check_length(prompt);
+  std::vector<int32_t> tokens = model.tokenizer().encode(model.model().apply_template(prompt));
+  const size_t most = model.model().most_tokens();
+  if (tokens.size() > most) {
+    observer.notice(
+        fmt::format("a prompt of {} tokens was cut to its first {}.", tokens.size(), most));
+    job.cut_tokens += tokens.size() - most;
+    tokens.resize(most);
+  }
+  job.prompts.push_back({std::move(tokens)});
+}
+
+Job make_job(OpenModel& model, const Request& request, Observer& observer, const Array& prompt, const Array& negative) {
   const Family& family = model.family();
-  Job job{request, settle(model, request), {}, family.truncates_pixels};
-  add_prompt(job, model, request.prompt, observer);
+  Job job{request, settle(model, request)};
+  const auto add = [&](const std::string& text, const Array& encoded) {
+    if (encoded.shape.empty()) return add_prompt(job, model, text, observer);
+    check_encoded(model.model(), encoded);
+    job.prompts.push_back({.encoded = &encoded});
+  };
+  add(request.prompt, prompt);
   warn_of_untrained_size(model.nearest_variant().trained, job.settings, observer);
   if (job.settings.guided()) {
-    const std::string& negative = request.negative_prompt;
-    add_prompt(job, model, negative.empty() ? family.negative_prompt : negative, observer);
-  } else if (!request.negative_prompt.empty()) {
+    add(request.negative_prompt.empty() ? family.negative_prompt : request.negative_prompt, negative);
+  } else if (!request.negative_prompt.empty() || !negative.shape.empty()) {
     observer.notice("the negative prompt has no effect unless --cfg is above 1.");
   }
   return job;
@@ -152,8 +226,9 @@ Job make_random_job(const OpenModel& model, const Request& request, int tokens) 
   Job job{request, settle(model, request)};
   const auto draw = [&](uint64_t seed) {
     std::mt19937 random(seed);
-    job.prompts.emplace_back(model.model().dropped_tokens + tokens);
-    std::ranges::generate(job.prompts.back(), [&] { return random() % vocabulary; });
+    std::vector<int32_t>& ids = job.prompts.emplace_back().tokens;
+    ids.resize(model.model().dropped_tokens + tokens);
+    std::ranges::generate(ids, [&] { return random() % vocabulary; });
   };
   draw(request.seed);
   // As in real use, the negative prompt stays the same.

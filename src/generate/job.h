@@ -5,20 +5,34 @@
 
 namespace linocut {
 
+struct Prompt {
+  std::vector<int32_t> tokens;
+  const Array* encoded = nullptr;  // in their place
+};
+
 // A request that has been checked and tokenized.
 struct Job {
   Request request;
   Settings settings;
-  std::vector<std::vector<int32_t>> prompts;  // the negative one second, if guided
-  bool truncates_pixels = false;
+  std::vector<Prompt> prompts;  // the negative one second, if guided
   int cut_tokens = 0;  // that the prompts lost to the model's limit
 };
 
 // Fills in the variant's defaults, or refuses the request.
 Settings settle(const OpenModel& model, const Request& request);
 
-Job make_job(OpenModel& model, const Request& request, Observer& observer);
+// The noise levels of a settled request, down to 0.
+std::vector<double> levels_of(const Model& model, const Request& request, const Settings& settings);
+
+// Adds the prompt's tokens to the job.
+void add_prompt(Job& job, OpenModel& model, const std::string& prompt, Observer& observer);
+// An array that is not empty takes the place of its prompt, and must outlive the job.
+Job make_job(OpenModel& model, const Request& request, Observer& observer, const Array& prompt = {}, const Array& negative = {});
 // With token ids drawn from the request's seed, in place of its prompts.
 Job make_random_job(const OpenModel& model, const Request& request, int tokens);
+
+// Both refuse an array that the model cannot take. The second gives its image's size.
+void check_encoded(const Model& model, const Array& prompt);
+Grid check_latent(const Model& model, const Array& latent);
 
 }  // namespace linocut

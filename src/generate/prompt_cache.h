@@ -2,22 +2,21 @@
 
 #include <list>
 
-#include "models/model.h"
+#include "generate/job.h"
 
 namespace linocut {
 
 // The encoder's output for the latest few prompts, kept on the host.
 class PromptCache {
  public:
-  Buffer encode(Context& context, const Model& model, const std::vector<int32_t>& tokens) const;
+  Buffer encode(Context& context, const Model& model, const Prompt& prompt) const;
   // Apart from encode(), so that a rehearsal and its run find the same prompts here.
-  void keep(Context& context, const std::vector<int32_t>& tokens, const Tensor& encoded);
+  void keep(Context& context, const Prompt& prompt, const Tensor& encoded);
 
  private:
   struct Entry {
     std::vector<int32_t> tokens;
-    int64_t width;
-    std::vector<float> values;
+    Array encoded;
   };
 
   std::list<Entry> entries_;

@@ -4,6 +4,8 @@
 
 #include "generate/job.h"
 #include "generate/prompt_cache.h"
+#include "sampling/preview.h"
+#include "sampling/loop.h"
 
 namespace linocut {
 
@@ -14,11 +16,17 @@ struct Rendering : Result {
 // Gives the final latent, and the times of encoding and of a step. A schedule of more than
 // `most_steps`, which is 2 or more, is thinned evenly from its first step to its last.
 Rendering denoise(Context& context, const Model& model, const Job& job, PromptCache& cache,
-                  int most_steps = INT_MAX);
+                  int most_steps = INT_MAX, const PreviewMap* previews = nullptr);
+
+Image decode(Context& context, const Model& model, std::span<const float> latent, Grid image, int strips);
 
 // From token ids to pixels.
 Rendering render(Context& context, const Model& model, const Job& job, PromptCache& cache,
-                 int strips = 1);
+                 int strips = 1, const PreviewMap* previews = nullptr);
+
+// The velocity at one latent, under the first prompt.
+std::vector<float> predict_one(Context& context, const Predictor& predictor, const LatentLayout& layout,
+                               std::span<const float> latent, int sigma = 0);
 
 using Vectors = std::vector<std::vector<float>>;
 

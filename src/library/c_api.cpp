@@ -4,9 +4,32 @@
 #include "linocut/linocut.h"
 #include "linocut/pipeline.h"
 #include "requests/lora_tags.h"
+#include "requests/fields.h"
 
-namespace linocut {
-namespace {
+namespace linocut::c_api {
+
+struct OwnedImage : linocut_image {
+  explicit OwnedImage(Image made, int cut = 0) : linocut_image{}, image(std::move(made)) {
+    static_cast<linocut_image&>(*this) = {image.width,
+                                          image.height,
+                                          image.pixels.data(),
+                                          image.alpha.empty() ? nullptr : image.alpha.data(),
+                                          image.parameters.c_str(),
+                                          cut};
+  }
+
+  Image image;
+};
+
+struct OwnedArray : linocut_array {
+  explicit OwnedArray(Array made) : linocut_array{}, array(std::move(made)) {
+    rank = array.shape.size();
+    std::ranges::copy(array.shape, shape);
+    values = array.values.data();
+  }
+
+  Array array;
+};
 
 class Callbacks final : public Observer {
  public:
@@ -21,25 +44,17 @@ class Callbacks final : public Observer {
   void notice(std::string_view message) override {
     if (calls_.notice != nullptr) calls_.notice(calls_.user, std::string(message).c_str());
   }
+  bool wants_previews() const override { return calls_.preview != nullptr; }
+  void preview(const Image& image, int step, int steps) override {
+    const OwnedImage shown(image);
+    calls_.preview(calls_.user, &shown, step, steps);
+  }
   bool cancelled() const override { return cancelled_; }
   void resume() { cancelled_ = false; }
 
  private:
   linocut_observer calls_;
   std::atomic<bool> cancelled_ = false;
-};
-
-struct OwnedImage : linocut_image {
-  explicit OwnedImage(Result made) : linocut_image{}, image(std::move(made.image)) {
-    static_cast<linocut_image&>(*this) = {image.width,
-                                          image.height,
-                                          image.pixels.data(),
-                                          image.alpha.empty() ? nullptr : image.alpha.data(),
-                                          image.parameters.c_str(),
-                                          made.cut_tokens};
-  }
-
-  Image image;
 };
 
 thread_local std::string latest_error;
@@ -65,8 +80,30 @@ std::optional<Number> unless_zero(Number number) {
   return number != 0 ? std::optional(number) : std::nullopt;
 }
 
-Request to_request(const linocut_request& given) {
-  Request request{required(given.prompt, "the prompt"),
+std::vector<Lora> to_loras(const linocut_lora* given, size_t count) {
+  std::vector<Lora> loras;
+  for (size_t i = 0; i < count; ++i) {
+    const linocut_lora& lora = required(given, "the list of LoRAs")[i];
+    loras.push_back({required(lora.file, "a LoRA's file"), lora.weight});
+  }
+  return loras;
+}
+
+Array to_array(const linocut_array* given) {
+  constexpr double kMostValues = 1e9;
+  if (given == nullptr) return {};
+  Array array{{given->shape, given->shape + std::clamp(given->rank, 1, 3)}};
+  double count = 1;
+  for (const int64_t size : array.shape) count *= std::max<int64_t>(size, 0);
+  if (given->rank != std::ssize(array.shape) || count > kMostValues) fail("an array's rank or shape is not possible.");
+  const float* values = required(given->values, "an array's values");
+  array.values.assign(values, values + static_cast<int64_t>(count));
+  return array;
+}
+
+Request to_request(const linocut_request* pointer, bool needs_prompt = true) {
+  const linocut_request& given = *required(pointer, "the request");
+  Request request{needs_prompt || given.prompt != nullptr ? required(given.prompt, "the prompt") : "",
                   given.negative_prompt != nullptr ? given.negative_prompt : "",
                   unless_zero(given.width),
                   unless_zero(given.height),
@@ -74,33 +111,37 @@ Request to_request(const linocut_request& given) {
                   unless_zero(given.cfg),
                   given.seed,
                   given.cuda_rng != 0 ? Rng::kCuda : Rng::kCpu};
-  for (size_t i = 0; i < given.lora_count; ++i) {
-    const linocut_lora& lora = required(given.loras, "the list of LoRAs")[i];
-    request.loras.push_back({required(lora.file, "a LoRA's file"), lora.weight});
+  request.loras = to_loras(given.loras, given.lora_count);
+  Json settings = Json::object();
+  for (size_t i = 0; i < given.setting_count; ++i) {
+    const auto [name, value] = required(given.settings, "the list of settings")[i];
+    field_named(required(name, "a setting's name")).codec.parse(required(value, "a setting's value"), settings[name]);
   }
-  take_lora_tags(request);
-  return request;
+  Series series = read_fields(settings, {request, request.seed});
+  if (series.count != 1) fail("a call gives one image. Leave out the setting n.");
+  series.request.seed = *series.seed;
+  take_lora_tags(series.request);
+  return series.request;
 }
 
-}  // namespace
-}  // namespace linocut
+}  // namespace linocut::c_api
 
-using linocut::guarded;
-using linocut::required;
+using namespace linocut;
+using namespace c_api;
 
 struct linocut_pipeline {  // NOLINT(readability-identifier-naming)
-  linocut_pipeline(const linocut::PipelineOptions& options, const linocut_observer* observer)
+  linocut_pipeline(const PipelineOptions& options, const linocut_observer* observer)
       : callbacks(observer), pipeline(options, callbacks) {}
 
-  linocut::Callbacks callbacks;
-  linocut::Pipeline pipeline;
+  Callbacks callbacks;
+  Pipeline pipeline;
 };
 
 linocut_status linocut_open(const char* model, const linocut_option* options, size_t option_count,
                             const linocut_observer* observer, linocut_pipeline** pipeline) {
   return guarded([&] {
     *required(pipeline, "the place for the pipeline") = nullptr;
-    linocut::PipelineOptions chosen{{required(model, "the model")}};
+    PipelineOptions chosen{{required(model, "the model")}};
     for (size_t i = 0; i < option_count; ++i) {
       const auto [name, value] = required(options, "the list of options")[i];
       set_option(chosen, required(name, "an option's name"), required(value, "an option's value"));
@@ -113,25 +154,63 @@ linocut_status linocut_open(const char* model, const linocut_option* options, si
 
 void linocut_close(linocut_pipeline* pipeline) { delete pipeline; }
 
-linocut_status linocut_generate(linocut_pipeline* pipeline, const linocut_request* request,
-                                linocut_image** image) {
+// Runs a call of the pipeline's, and hands over what it has made.
+template <typename Made>
+static linocut_status make(linocut_pipeline* pipeline, Made** place, const auto& call) {
   return guarded([&] {
-    *required(image, "the place for the image") = nullptr;
+    *required(place, "the place for the result") = nullptr;
     required(pipeline, "the pipeline")->callbacks.resume();
-    const linocut::Request asked = linocut::to_request(*required(request, "the request"));
-    *image = new linocut::OwnedImage(pipeline->pipeline.generate(asked));
+    *place = call(pipeline->pipeline);
   });
+}
+
+linocut_status linocut_generate(linocut_pipeline* pipeline, const linocut_request* request, linocut_image** image) {
+  return make(pipeline, image, [&](Pipeline& own) {
+    Result result = own.generate(to_request(request));
+    return new OwnedImage(std::move(result.image), result.cut_tokens);
+  });
+}
+
+linocut_status linocut_encode(linocut_pipeline* pipeline, const linocut_request* request, linocut_array** encoded) {
+  return make(pipeline, encoded, [&](Pipeline& own) {
+    const Request asked = to_request(request);
+    return new OwnedArray(own.encode(asked.prompt, asked.loras));
+  });
+}
+
+linocut_status linocut_sample(linocut_pipeline* pipeline, const linocut_request* request,
+                              const linocut_array* prompt, const linocut_array* negative, linocut_array** latent) {
+  return make(pipeline, latent, [&](Pipeline& own) {
+    return new OwnedArray(own.sample(to_request(request, prompt == nullptr), to_array(prompt), to_array(negative)));
+  });
+}
+
+linocut_status linocut_decode(linocut_pipeline* pipeline, const linocut_array* latent, linocut_image** image) {
+  return make(pipeline, image, [&](Pipeline& own) { return new OwnedImage(own.decode(to_array(latent))); });
+}
+
+linocut_status linocut_velocity(linocut_pipeline* pipeline, const linocut_array* latent, float sigma,
+                                const linocut_array* prompt, const linocut_lora* loras, size_t lora_count, linocut_array** velocity) {
+  return make(pipeline, velocity, [&](Pipeline& own) {
+    return new OwnedArray(own.velocity(to_array(latent), sigma, to_array(prompt), to_loras(loras, lora_count)));
+  });
+}
+
+void linocut_free_array(linocut_array* array) { delete static_cast<OwnedArray*>(array); }
+
+linocut_status linocut_unload(linocut_pipeline* pipeline) {
+  return guarded([&] { required(pipeline, "the pipeline")->pipeline.unload(); });
 }
 
 linocut_status linocut_write_png(const linocut_image* image, const char* path) {
   return guarded([&] {
-    write_png(static_cast<const linocut::OwnedImage*>(required(image, "the image"))->image,
+    write_png(static_cast<const OwnedImage*>(required(image, "the image"))->image,
               required(path, "the path"));
   });
 }
 
-void linocut_free_image(linocut_image* image) { delete static_cast<linocut::OwnedImage*>(image); }
+void linocut_free_image(linocut_image* image) { delete static_cast<OwnedImage*>(image); }
 
-const char* linocut_error() { return linocut::latest_error.c_str(); }
+const char* linocut_error() { return latest_error.c_str(); }
 
 const char* linocut_version() { return LINOCUT_VERSION; }

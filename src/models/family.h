@@ -47,7 +47,6 @@ struct Family {
   std::unique_ptr<Model> (*create)(const Family& family, const Blueprint& blueprint);
   std::string negative_prompt;                       // in place of an empty one
   std::string comfy_tokenizer = "qwen25_tokenizer";  // in ComfyUI's comfy/text_encoders/
-  bool truncates_pixels = false;
   // From its reference pipeline's guidance scale to the usual one.
   float (*cfg_of)(float) = [](float scale) { return scale < 1 && scale >= 0 ? 1 : scale; };
 

@@ -66,6 +66,7 @@ class Model {
   FlowShift shift;
   std::string likely_variant;  // that the configs point to, if they do
   DType noise = DType::kF32;   // PyTorch draws other values in BF16
+  bool truncates_pixels = false;
   int side_multiple;
   int dropped_tokens = 0;  // of the template, which never reach the transformer
   int fixed_steps = 0;     // if the model comes with one schedule

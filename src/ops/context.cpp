@@ -7,15 +7,19 @@ namespace linocut {
 Buffer Context::upload(DType type, int64_t rows, int64_t cols,
                        const std::function<void(int64_t, std::span<float>)>& fill_row) {
   Buffer buffer = make(type, rows, cols);
-  if (is_rehearsal()) return buffer;
-  backend_->upload(buffer, [&](const Tensor& host) {
-    std::vector<float> values(cols);
-    for (int64_t row = 0; row < rows; ++row) {
+  fill(buffer, fill_row);
+  return buffer;
+}
+
+void Context::fill(const Tensor& to, const std::function<void(int64_t, std::span<float>)>& fill_row) {
+  if (is_rehearsal()) return;
+  backend_->upload(to, [&](const Tensor& host) {
+    std::vector<float> values(to.cols);
+    for (int64_t row = 0; row < to.rows; ++row) {
       fill_row(row, values);
       store_row(values.data(), host, row);
     }
   });
-  return buffer;
 }
 
 void Context::download(const Tensor& from, const HostAccess& read) {

@@ -63,12 +63,16 @@ class Context {
   // A new tensor whose rows `fill_row` gives in FP32. A rehearsal never calls it.
   Buffer upload(DType type, int64_t rows, int64_t cols,
                 const std::function<void(int64_t row, std::span<float>)>& fill_row);
+  void fill(const Tensor& to, const std::function<void(int64_t row, std::span<float>)>& fill_row);
   void download(const Tensor& from, const HostAccess& read);
   // Row after row. Empty in a rehearsal.
   std::vector<float> download_floats(const Tensor& from);
 
   void run(const Op& op);
   void synchronize();
+  void preview(const Image& image, int step, int steps) {
+    if (!is_rehearsal()) observer_->preview(image, step, steps);
+  }
   void progress(std::string_view stage, int64_t done, int64_t total);
 
  private:

@@ -29,6 +29,8 @@ void Pipeline::load() { engine_->load_for_any(); }
 
 void Pipeline::load(const Request& request) { engine_->load_for(engine_->make_job(request)); }
 
+void Pipeline::unload() { engine_->unload(); }
+
 Result Pipeline::generate(const Request& request) {
   const Job job = engine_->make_job(request);
   Result result = engine_->run(job);

@@ -102,7 +102,7 @@ std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
       if (transformer) {
         denoise(context, model.model(), job, empty, run.brief_weight_bytes ? kBriefSteps : INT_MAX);
       } else {
-        model.model().encode(context, job.prompts[0]);
+        model.model().encode(context, job.prompts[0].tokens);
       }
     });
   }

@@ -1,11 +1,5 @@
 #include "requests/codecs.h"
 
-#include <cmath>
-#include <ranges>
-
-#include "core/text.h"
-#include "tokenizer/unicode.h"
-
 namespace linocut::codec {
 namespace {
 
@@ -49,19 +43,6 @@ void read(const Config& fields, const std::string& key, Lora& to) {
 }
 
 void parse_text(const std::string& text, Json& to) { to = text; }
-
-void parse_number(const std::string& text, Json& to) {
-  const auto whole = number_in<uint64_t>(text);
-  const auto real = number_in<double>(text);
-  to = whole ? Json(*whole) : real && std::isfinite(*real) ? Json(*real) : Json(text);
-}
-
-void parse_numbers(const std::string& text, Json& to) {
-  to = Json::array();
-  if (text == "none") return;
-  for (const auto item : std::views::split(text, ','))
-    parse_number(std::string(trimmed({item.begin(), item.end()})), to.emplace_back());
-}
 
 // A colon belongs to the name unless a number follows it.
 void parse_lora(const std::string& text, Json& to) {

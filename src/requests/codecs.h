@@ -3,8 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
+#include <ranges>
 
+#include "core/text.h"
 #include "requests/fields.h"
+#include "tokenizer/unicode.h"
 
 // How each type of field is read.
 namespace linocut::codec {
@@ -27,10 +31,23 @@ void read(const Config& fields, const std::string& key, std::optional<Value>& to
   read(fields, key, to.emplace());
 }
 
-// What is no number stays text, to be refused as it is read.
 void parse_text(const std::string& text, Json& to);
-void parse_number(const std::string& text, Json& to);
-void parse_numbers(const std::string& text, Json& to);
+
+// What is no such number stays text, to be refused as it is read.
+template <typename Number>
+void parse_number(const std::string& text, Json& to) {
+  const std::optional<Number> number = number_in<Number>(trimmed(text));
+  to = number && std::isfinite(*number) ? Json(*number) : Json(text);
+}
+
+template <typename Number>
+void parse_numbers(const std::string& text, Json& to) {
+  to = Json::array();
+  if (text == "none") return;
+  for (const auto item : std::views::split(text, ','))
+    parse_number<Number>({item.begin(), item.end()}, to.emplace_back());
+}
+
 // FILE[:WEIGHT] joins the list.
 void parse_lora(const std::string& text, Json& to);
 
@@ -59,12 +76,12 @@ Field::Codec text(auto member) { return of(member, "TEXT", "str", parse_text); }
 
 template <typename Number>
 Field::Codec number(auto member) {
-  return of(member, "N", kHint<Number>, parse_number);
+  return of(member, "N", kHint<Number>, parse_number<Number>);
 }
 
 template <typename Number>
 Field::Codec numbers(auto member) {
-  return of(member, "N,N,...", fmt::format("Sequence[{}]", kHint<Number>), parse_numbers);
+  return of(member, "N,N,...", fmt::format("Sequence[{}]", kHint<Number>), parse_numbers<Number>);
 }
 
 Field::Codec choice(auto member, const std::vector<std::string>& names) {

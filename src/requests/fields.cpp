@@ -7,6 +7,8 @@
 
 #include "requests/codecs.h"
 #include "requests/lora_tags.h"
+#include "sampling/sampler.h"
+#include "sampling/schedulers.h"
 
 namespace linocut {
 
@@ -28,7 +30,11 @@ std::span<const Field> fields() {
        .codec = number<float>(&Request::guidance_scale),
        .help = "The same, as the model's reference pipeline counts it",
        .rivals = {"cfg"}},
-      {"seed", number<int>(&Series::seed), "As in torch.manual_seed [random]"},
+      {"sampler", choice(&Request::sampler, sampler_names()), "As in ComfyUI [euler]"},
+{.name = "scheduler", .codec = choice(&Request::scheduler, scheduler_names()), .help = "The model's own noise levels, or ComfyUI's [model]", .label = "Schedule type"},
+{.name = "shift", .codec = number<float>(&Request::shift), .help = "Above 1, more steps go to the composition [the model's]", .label = "Shift"},
+{.name = "sigmas", .codec = numbers<float>(&Request::sigmas), .help = "The noise levels themselves, falling from at most 1", .label = "Sigmas", .rivals = {"steps", "scheduler", "shift"}},
+{"seed", number<uint64_t>(&Series::seed), "As in torch.manual_seed [random]"},
       {"rng", choice(&Request::rng, {"cpu", "cuda"}),
        "Whose noise the seed gives: PyTorch's CPU or CUDA generator's [cpu]"},
       {"n", number<int>(&Series::count), "Images, with consecutive seeds [1]", "--count",
@@ -102,7 +108,7 @@ Json to_fields(const Series& series) {
 Request settled(Request request, const Settings& settings) {
   request.width = settings.width;
   request.height = settings.height;
-  request.steps = settings.steps;
+  if (request.sigmas.empty()) request.steps = settings.steps;
   request.cfg = settings.cfg;
   request.guidance_scale.reset();
   request.uncond_skip_layers = settings.guided() ? settings.uncond_skip_layers : std::vector<int>();

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "requests/fields.h"
+#include "sampling/sampler.h"
 
 namespace linocut {
 
@@ -15,8 +16,8 @@ std::string parameters_text(const Request& request, const Settings& settings,
     text += "Negative prompt: " + request.negative_prompt + "\n";
   }
   text += fmt::format(
-      "Steps: {}, Sampler: Euler, CFG scale: {}, Seed: {}, Size: {}x{}, Model: {}, RNG: {}",
-      settings.steps, settings.cfg, request.seed, settings.width, settings.height,
+      "Steps: {}, Sampler: {}, CFG scale: {}, Seed: {}, Size: {}x{}, Model: {}, RNG: {}",
+      settings.steps, sampler_named(request.sampler).title, settings.cfg, request.seed, settings.width, settings.height,
       model.variant.empty() ? model.family : model.variant,
       request.rng == Rng::kCpu ? "CPU" : "GPU");
   const Json given = to_fields({settled(request, settings)});

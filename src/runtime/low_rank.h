@@ -21,6 +21,7 @@ class LowRankTerms {
   bool is_loaded() const { return memory_ != nullptr; }
   // Until then they can only be rehearsed.
   void load(Backend& backend, Observer& observer);
+  void unload() { memory_.reset(); }
 
  private:
   std::map<Layer*, Adapter> adapters_;

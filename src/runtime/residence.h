@@ -12,6 +12,8 @@ class Residence final : public WeightSource {
   ~Residence() override;
 
   void load(std::vector<Binding> bindings, std::string_view stage, Observer& observer);
+  // For more components, where neither placement streams.
+  void widen_to(Placement placement) { placement_ = std::move(placement); }
   const Placement& placement() const { return placement_; }
 
   Tensor fetch(const Tensor& weight) override;

@@ -4,26 +4,6 @@
 
 namespace linocut {
 
-Buffer upload_patches(Context& context, const LatentLayout& layout, std::span<const float> latent) {
-  return context.upload(
-      DType::kF32, layout.patches().cells(), layout.features(), [&](int64_t token, auto row) {
-        layout.for_each_feature(token, [&](int feature, int64_t at) { row[feature] = latent[at]; });
-      });
-}
-
-std::vector<float> download_patches(Context& context, const LatentLayout& layout,
-                                    const Tensor& patches) {
-  std::vector<float> latent;
-  context.download(patches, [&](const Tensor& host) {
-    latent.resize(layout.size());
-    for (int64_t token = 0; token < host.rows; ++token) {
-      const float* row = host.row<float>(token);
-      layout.for_each_feature(token, [&](int feature, int64_t at) { latent[at] = row[feature]; });
-    }
-  });
-  return latent;
-}
-
 void Predictor::predict(Context& context, Pass pass, const Tensor& latent,
                         const Tensor& velocity) const {
   denoiser->embed(context, latent, pass);
@@ -34,7 +14,7 @@ void Predictor::predict(Context& context, Pass pass, const Tensor& latent,
   denoiser->head(context, pass, velocity);
 }
 
-Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Buffer noise) {
+Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Buffer noise, const Surroundings& around) {
   std::vector<Buffer> slots;
   slots.push_back(std::move(noise));
   while (std::ssize(slots) < plan.slots)
@@ -53,6 +33,13 @@ Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Bu
     if (kind == Plan::Move::kPredict)
       predictor.predict(context, {{}, sigma, prompt}, sum.terms[0], sum.out);
     if (kind == Plan::Move::kAdd) context.run(sum);
+    if (kind == Plan::Move::kDraw && !context.is_rehearsal()) around.draw_noise(sum.out);
+    if (kind == Plan::Move::kShow && around.show) {
+      const Buffer clean = context.make(sum.out.rows, sum.out.cols);
+      sum.out = clean;
+      context.run(sum);
+      around.show(done + 1, clean, fault);
+    }
     if (kind != Plan::Move::kEndStep) continue;
     if (fault.raised()) {
       fail(

@@ -5,11 +5,6 @@
 
 namespace linocut {
 
-// Between a latent of [channels, height, width] on the host and FP32 patches on the device.
-Buffer upload_patches(Context& context, const LatentLayout& layout, std::span<const float> latent);
-std::vector<float> download_patches(Context& context, const LatentLayout& layout,
-                                    const Tensor& patches);
-
 // A transformer, ready for one image.
 struct Predictor {
   Predictor(Context& context, const Model& model, const Conditions& given)
@@ -23,7 +18,13 @@ struct Predictor {
   std::vector<int> negative_skips;  // blocks that the second prompt's pass leaves out
 };
 
+struct Surroundings {
+  std::function<void(const Tensor& patches)> draw_noise;
+  // Optional. Gets each step's clean estimate, in BF16.
+  std::function<void(int step, const Tensor& patches, const Fault& fault)> show;
+};
+
 // Carries the patches of noise to those of an image.
-Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Buffer noise);
+Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Buffer noise, const Surroundings& around);
 
 }  // namespace linocut

@@ -117,23 +117,21 @@ void fill_cuda_row(uint64_t seed, uint32_t row, uint32_t threads, float* values)
 
 }  // namespace
 
-std::vector<float> torch_cpu_noise(uint64_t seed, int64_t count, DType type) {
+std::vector<float> Noise::draw_as_cpu(int64_t count) {
   if (count < kCpuBlock) fail("CPU noise needs {} values or more, not {}.", kCpuBlock, count);
-  // PyTorch drops the high half of the seed.
-  std::mt19937 engine(static_cast<uint32_t>(seed));
   std::vector<float> noise(count);
-  const auto fill_block = type == DType::kBf16 ? fill_bf16_block : fill_cpu_block;
-  for (int64_t i = 0; i + kCpuBlock <= count; i += kCpuBlock) fill_block(engine, &noise[i]);
+  const auto fill_block = type_ == DType::kBf16 ? fill_bf16_block : fill_cpu_block;
+  for (int64_t i = 0; i + kCpuBlock <= count; i += kCpuBlock) fill_block(engine_, &noise[i]);
   // PyTorch draws for a partial block too, then overwrites the last 16 values with a fresh block.
   if (count % kCpuBlock != 0) {
-    engine.discard(count % kCpuBlock);
-    fill_block(engine, &noise[count - kCpuBlock]);
+    engine_.discard(count % kCpuBlock);
+    fill_block(engine_, &noise[count - kCpuBlock]);
   }
   return noise;
 }
 
-std::vector<float> torch_cuda_noise(uint64_t seed, int64_t count, int64_t resident_threads,
-                                    DType type) {
+std::vector<float> Noise::draw_as_cuda(int64_t count) {
+  const int64_t resident_threads = *threads_;
   // Past 2 GiB PyTorch splits the tensor, and the layout changes.
   constexpr int64_t kMaxCount = int64_t{1} << 29;
   if (count < 0 || count > kMaxCount || resident_threads <= 0) {
@@ -142,10 +140,11 @@ std::vector<float> torch_cuda_noise(uint64_t seed, int64_t count, int64_t reside
   }
   std::vector<float> noise(count);
   for (int64_t start = 0; start < count; start += resident_threads) {
-    fill_cuda_row(seed, start / resident_threads, std::min(resident_threads, count - start),
+    fill_cuda_row(seed_, rows_drawn_ + start / resident_threads, std::min(resident_threads, count - start),
                   &noise[start]);
   }
-  if (type == DType::kBf16) std::ranges::transform(noise, noise.begin(), rounded);
+  rows_drawn_ += round_up(ceil_div(count, resident_threads), 4);
+  if (type_ == DType::kBf16) std::ranges::transform(noise, noise.begin(), rounded);
   return noise;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <utility>
 
 namespace linocut {
 namespace {
@@ -21,12 +20,17 @@ struct Planner {
     return {{{*slot, 1}}};
   }
 
+  static Plan::Move move_of(Plan::Move::Kind kind, const Sum& sum) {
+    Plan::Move move{kind};
+    for (const auto& [slot, weight] : sum.terms) move.terms.emplace_back(*slot, weight);
+    return move;
+  }
+
   // It may take the slot of a term that nothing else holds.
   Sum computed(Sum sum) {
     if (sum.terms.size() == 1 && sum.terms[0].second == 1) return sum;
-    Plan::Move move{Plan::Move::kAdd};
-    for (const auto& [slot, weight] : std::exchange(sum.terms, {}))
-      move.terms.emplace_back(*slot, weight);
+    const Plan::Move move = move_of(Plan::Move::kAdd, sum);
+    sum = {};
     return make(move);
   }
 
@@ -56,7 +60,8 @@ Plan make_plan(const Sampler& sampler, std::span<const double> levels, double gu
   for (int i = 0; i < planner.plan.steps; ++i) {
     Step step{
         levels[i],  levels[i + 1], x, velocity_at(x, levels[i]), earlier ? &*earlier : nullptr,
-        velocity_at};
+        velocity_at, [&] { return planner.make({Plan::Move::kDraw}); }};
+    planner.plan.moves.push_back(Planner::move_of(Plan::Move::kShow, step.clean()));
     x = step.to > 0 ? sampler.step(step) : step.clean();
     if (sampler.remembers) earlier = step;
     step = {};

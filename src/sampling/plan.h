@@ -7,9 +7,9 @@ namespace linocut {
 // All that sampling will do, as moves between slots of memory. The first slot starts as the noise.
 struct Plan {
   struct Move {
-    enum Kind : uint8_t { kPredict, kAdd, kEndStep } kind;
+    enum Kind : uint8_t { kPredict, kAdd, kDraw, kShow, kEndStep } kind;
     int to = 0;
-    std::vector<std::pair<int, double>> terms;  // to add, or the one latent to predict from
+    std::vector<std::pair<int, double>> terms;  // to add or show, or the one latent to predict from
     int sigma = 0;
     int prompt = 0;
   };

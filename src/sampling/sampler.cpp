@@ -1,6 +1,10 @@
 #include "sampling/sampler.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+
+#include "core/fail.h"
 
 namespace linocut {
 
@@ -8,10 +12,22 @@ namespace sampler {
 extern const Sampler LINOCUT_SAMPLERS;
 }
 
-std::span<const Sampler> samplers() {
+static std::vector<const Sampler*> all_samplers() {
   using namespace sampler;
-  static const Sampler all[] = {LINOCUT_SAMPLERS};
-  return all;
+  return [](const auto&... each) { return std::vector{&each...}; }(LINOCUT_SAMPLERS);
+}
+
+std::vector<std::string> sampler_names() {
+  std::vector<std::string> names;
+  for (const Sampler* sampler : all_samplers()) names.emplace_back(sampler->name);
+  return names;
+}
+
+const Sampler& sampler_named(const std::string& name) {
+  for (const Sampler* sampler : all_samplers()) {
+    if (sampler->name == (name.empty() ? "euler" : name)) return *sampler;
+  }
+  fail("{:?} is not a sampler. Choose from {}.", name, fmt::join(sampler_names(), ", "));
 }
 
 Sum operator+(Sum a, const Sum& b) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <memory>
 #include <span>
@@ -27,16 +28,21 @@ struct Step {
   // The step before, if there was one and the sampler remembers.
   const Step* earlier;
   std::function<Sum(const Sum& x, double sigma)> velocity_at;
+  std::function<Sum()> noise;  // fresh each time
 
   Sum clean() const { return x - from * velocity; }
+  double log_length() const { return std::log(from / to); }
 };
 
 struct Sampler {
   const char* name;
+  const char* title;  // in a PNG's text
   Sum (*step)(const Step&);
   bool remembers = false;
 };
 
-std::span<const Sampler> samplers();
+std::vector<std::string> sampler_names();
+// Euler for "".
+const Sampler& sampler_named(const std::string& name);
 
 }  // namespace linocut

@@ -6,6 +6,8 @@
 #include <ranges>
 
 #include "image/base64.h"
+#include "sampling/sampler.h"
+#include "sampling/schedulers.h"
 
 namespace linocut::service {
 namespace {
@@ -13,6 +15,7 @@ namespace {
 // Far past any use. Much more would overflow the activations.
 constexpr float kMaxLoraWeight = 10;
 constexpr size_t kMaxLoras = 8;
+constexpr int kMaxPreviews = 100;
 
 Json take(Json& fields, const char* name) {
   Json value = fields.value(name, Json());
@@ -53,12 +56,15 @@ void find_lora_files(std::vector<Lora>& loras, const Options& options) {
 Order read_own_fields(Json fields, const Options& options, const Pipeline& pipeline) {
   // They steer OpenAI's own models and accounts.
   for (const char* name : {"quality", "style", "background", "moderation", "output_compression",
-                           "partial_images", "user"})
+                           "user"})
     fields.erase(name);
   take_one_of(fields, "output_format", Json::array({"png"}));
   Order order{
       .as_url = take_one_of(fields, "response_format", Json::array({"b64_json", "url"})) == "url",
       .stream = take_one_of(fields, "stream", {true, false}) == true};
+  const int previews = Config::view(fields, "", "").integer("partial_images", 0, kMaxPreviews, 0);
+  fields.erase("partial_images");
+  order.previews = order.stream ? previews : 0;
   order.series = read_series(fields, {options.defaults});
   Request& request = order.series.request;
   require_at_most("prompt", request.prompt.size(), options.max_prompt_bytes, "bytes");
@@ -119,18 +125,15 @@ std::string images_body(const std::vector<std::string>& entries,
                      std::time(nullptr), to_text(Json(notes)), fmt::join(entries, ","));
 }
 
-std::string completed_event(const Picture& picture, const std::vector<std::string>& notes) {
-  constexpr const char* kType = "image_generation.completed";
-  const Json fields{{"type", kType},
-                    {"created_at", std::time(nullptr)},
-                    {"output_format", "png"},
-                    {"size", fmt::format("{}x{}", picture.image.width, picture.image.height)},
-                    {"seed", picture.seed},
-                    {"seconds", picture.timings.image_s},
-                    {"cut_tokens", picture.cut_tokens},
-                    {"notes", notes}};
-  return fmt::format("event: {}\ndata: {}\n\n", kType,
-                     with_picture(fields, "b64_json", "", picture.image));
+std::string image_event(const Delivery& picture, const std::vector<std::string>& notes) {
+  const char* type = picture.preview_index ? "image_generation.partial_image" : "image_generation.completed";
+  Json fields{{"type", type},
+              {"created_at", std::time(nullptr)},
+              {"output_format", "png"},
+              {"size", fmt::format("{}x{}", picture.image.width, picture.image.height)}};
+  fields.update(picture.preview_index ? Json{{"partial_image_index", *picture.preview_index}}
+                                      : Json{{"seed", picture.seed}, {"seconds", picture.timings.image_s}, {"cut_tokens", picture.cut_tokens}, {"notes", notes}});
+  return fmt::format("event: {}\ndata: {}\n\n", type, with_picture(fields, "b64_json", "", picture.image));
 }
 
 std::string error_body(const Refusal& refusal) {
@@ -157,6 +160,8 @@ Json model_entry(const Options& options, const ModelInfo& model, const Settings&
             {"height", defaults.height},
             {"steps", defaults.steps},
             {"cfg", defaults.cfg}}},
+          {"samplers", sampler_names()},
+          {"schedulers", scheduler_names()},
           {"max_count", options.max_count},
           {"loras", std::vector(names.begin(), names.end())}};
 }

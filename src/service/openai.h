@@ -10,6 +10,7 @@ struct Order {
   Series series;
   bool as_url = false;
   bool stream = false;
+  int previews = 0;
 };
 
 // Throws a Refusal for all that can be known before drawing.
@@ -20,7 +21,7 @@ void require_model(const Json& name, const Options& options);
 std::string image_entry(const Picture& picture, const Order& order);
 std::string images_body(const std::vector<std::string>& entries,
                         const std::vector<std::string>& notes);
-std::string completed_event(const Picture& picture, const std::vector<std::string>& notes);
+std::string image_event(const Delivery& picture, const std::vector<std::string>& notes);
 std::string error_body(const Refusal& refusal);
 Json model_entry(const Options& options, const ModelInfo& model, const Settings& defaults);
 

@@ -26,16 +26,19 @@ std::optional<Refusal> lasting_refusal(const std::exception& error) {
 struct Queue::Job {
   Series series;
   Stopwatch watch;
+  int previews = 0;
   int image = 0;  // being drawn
+  int previews_sent = 0;
   bool abandoned = false;
   bool has_news = true;
   News news;
   std::condition_variable told;
 };
 
-Queue::Ticket::Ticket(Queue& queue, const Series& series)
+Queue::Ticket::Ticket(Queue& queue, const Series& series, int previews)
     : queue_(queue), job_(std::make_shared<Job>()) {
   job_->series = series;
+  job_->previews = previews;
   const std::lock_guard lock(queue.mutex_);
   if (queue.refusal_) throw Refusal(*queue.refusal_);
   if (queue.waiting_.size() + (queue.current_ ? 1 : 0) > queue.capacity_)
@@ -56,7 +59,7 @@ News Queue::Ticket::wait() {
   std::unique_lock lock(queue_.mutex_);
   job_->told.wait_for(lock, 20ms, [&] { return job_->has_news; });
   job_->has_news = false;
-  std::vector<Picture> pictures = std::exchange(job_->news.pictures, {});
+  std::vector<Delivery> pictures = std::exchange(job_->news.pictures, {});
   News news = job_->news;
   news.pictures = std::move(pictures);
   const auto place = std::ranges::find(queue_.waiting_, job_);
@@ -117,6 +120,15 @@ void Queue::notice(std::string_view message) {
   });
 }
 
+bool Queue::wants_previews() const { return is_drawing() && current_->previews > 0; }
+
+// They cut the steps into equal runs.
+void Queue::preview(const Image& image, int step, int steps) {
+  Job& job = *current_;
+  if (job.previews_sent == job.previews || step * (job.previews + 1) < (job.previews_sent + 1) * steps) return;
+  tell([&](News& news) { news.pictures.push_back({{{image}}, job.previews_sent++}); });
+}
+
 // A stop signal ends the loading, but not a job.
 bool Queue::cancelled() const {
   const std::lock_guard lock(mutex_);
@@ -126,8 +138,9 @@ bool Queue::cancelled() const {
 void Queue::draw(Job& job) {
   draw_series(job.series, pipeline_, [&](Picture picture) {
     ++job.image;
+    job.previews_sent = 0;
     metrics_.count_image();
-    tell([&](News& news) { news.pictures.push_back(std::move(picture)); });
+    tell([&](News& news) { news.pictures.push_back({std::move(picture)}); });
   });
   metrics_.set_peak_bytes(pipeline_.usage().peak_bytes);
 }

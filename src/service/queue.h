@@ -14,12 +14,17 @@
 
 namespace linocut::service {
 
+// A picture, or a preview of the next one.
+struct Delivery : Picture {
+  std::optional<int> preview_index;
+};
+
 // What has become of a job.
 struct News {
   int jobs_ahead = 0;
   int64_t steps_done = 0;  // over all its images
   int64_t steps = 0;
-  std::vector<Picture> pictures;  // since the last time
+  std::vector<Delivery> pictures;  // since the last time
   std::vector<std::string> notes;
   bool ended = false;
   std::optional<Refusal> failure;
@@ -33,7 +38,8 @@ class Queue final : private Observer {
   // A job lasts as long as its ticket, which must not outlive the queue.
   class Ticket {
    public:
-    Ticket(Queue& queue, const Series& series);
+    // With up to so many previews of each image.
+    Ticket(Queue& queue, const Series& series, int previews);
     Ticket(const Ticket&) = delete;
     Ticket& operator=(const Ticket&) = delete;
     ~Ticket();
@@ -64,6 +70,8 @@ class Queue final : private Observer {
   void progress(std::string_view stage, int64_t done, int64_t total) override;
   void notice(std::string_view message) override;
   bool cancelled() const override;
+  bool wants_previews() const override;
+  void preview(const Image& image, int step, int steps) override;
 
   void work();
   void draw(Job& job);

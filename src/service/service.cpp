@@ -56,7 +56,7 @@ class Events {
           news.jobs_ahead > 0 ? fmt::format(": waiting {}\n\n", news.jobs_ahead)
                               : fmt::format(": step {} of {}\n\n", news.steps_done, news.steps);
       if (status != status_ || silence.seconds() > kLongestSilence) events = status_ = status;
-      for (const Picture& picture : news.pictures) events += completed_event(picture, news.notes);
+      for (const Delivery& picture : news.pictures) events += image_event(picture, news.notes);
       if (news.failure)
         events += fmt::format("event: error\ndata: {}\n\n", error_body(*news.failure));
       if (news.ended) ticket_.reset();
@@ -89,11 +89,9 @@ Service::Service(Options options, Observer& log)
   for (auto& [name, file] : options_.loras) {
     const Location location = Location::resolve(pipeline.find({file}).file, log);
     if (location.is_file()) file = fs::absolute(location.fetch());
-    Request request = options_.defaults;
+    // One that distils is refused without steps and guidance.
+    Request request = settled(options_.defaults, defaults);
     request.loras = {{file}};
-    // One that distils is refused without them.
-    request.steps = defaults.steps;
-    request.cfg = defaults.cfg;
     pipeline.load(request);
   }
   pipeline.load(options_.defaults);
@@ -102,7 +100,7 @@ Service::Service(Options options, Observer& log)
 
 HttpResponse Service::generate(const HttpRequest& request) {
   const Order order = read_order(request.body, options_, queue_.pipeline());
-  const auto ticket = std::make_shared<Queue::Ticket>(queue_, order.series);
+  const auto ticket = std::make_shared<Queue::Ticket>(queue_, order.series, order.previews);
   if (order.stream) {
     HttpResponse response = respond("", "text/event-stream");
     response.more = Events(ticket, request.client_left);

@@ -9,6 +9,7 @@
 #include "formats/containers/safetensors.h"
 #include "quantize/recipes.h"
 #include "sampling/loop.h"
+#include "sampling/patches.h"
 
 namespace linocut {
 namespace {
@@ -64,11 +65,11 @@ void run(const std::vector<std::string>& arguments) {
   const Model& model = engine.open_model().model();
   const int steps = model.fixed_steps;
   const auto tokens =
-      engine.make_job({arguments.at(4), "", 64, 64, steps > 0 ? steps : 1, 1}).prompts[0];
+      engine.make_job({arguments.at(4), "", 64, 64, steps > 0 ? steps : 1, 1}).prompts[0].tokens;
   const TensorSet inputs = read_safetensors(arguments.at(5));
   std::map<std::string, Values> outputs;
-  engine.compute([&](Context& context) { outputs = run_stages(context, model, tokens, inputs); },
-                 "the stages");
+  engine.compute({[&](Context& context, int) { outputs = run_stages(context, model, tokens, inputs); },
+                 "the stages"});
 
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(outputs.size());

@@ -10,6 +10,7 @@ class MageFlow final : public Model {
  public:
   MageFlow(const Family& family, const Blueprint& blueprint)
       : Model(family, blueprint, FlowShift::fixed(blueprint.config(kScheduler))) {
+    truncates_pixels = true;
     dropped_tokens = 34;  // The reference never counts them.
   }
 
@@ -40,8 +41,7 @@ Family mage_flow_family() {
                     part<mage_flow::Decoder>(R"({"hidden_size": 384})")},
           .scheduler = R"({"shift": 6})",
           .create = create<MageFlow>,
-          .negative_prompt = " ",
-          .truncates_pixels = true};
+          .negative_prompt = " "};
 }
 
 }  // namespace linocut

@@ -24,6 +24,8 @@ Buffer upload_row(Context& context, int64_t width, const std::function<float(int
   });
 }
 
+}  // namespace
+
 // Of each channel.
 struct Moments {
   std::vector<double> sums, squares;
@@ -52,8 +54,6 @@ struct Moments {
     return std::reduce(first, first + width) / (pixels * width);
   }
 };
-
-}  // namespace
 
 struct Strip::Statistics {
   struct Affine {

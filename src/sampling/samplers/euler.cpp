@@ -2,7 +2,10 @@
 
 namespace linocut::sampler {
 
-extern const Sampler euler{
-    "euler", [](const Step& step) { return step.x + (step.to - step.from) * step.velocity; }};
+static Sum euler_step(const Step& step) {
+  return step.x + (step.to - step.from) * step.velocity;
+}
+
+extern const Sampler euler{"euler", "Euler", euler_step};
 
 }  // namespace linocut::sampler
