@@ -26,7 +26,8 @@ bool calls_have_ended();
 // cancellation. Outside a call it holds no Python object, and notices go to standard error.
 class Listener final : public Observer {
  public:
-  // Runs `work` without the GIL. `target` has the methods progress() and notice(), and perhaps preview().
+  // Runs `work` without the GIL. `target` has the methods progress() and notice(), and perhaps
+  // preview().
   void call(nb::handle target, const std::function<void()>& work);
 
   void progress(std::string_view stage, int64_t done, int64_t total) override;

@@ -60,13 +60,15 @@ using Made = nb::ndarray<nb::array_api, float>;
 Array to_array(const Given& given) {
   if (!given.is_valid()) return {};
   if (given.ndim() == 0) throw nb::type_error("a number is no array.");
-  return {{given.shape_ptr(), given.shape_ptr() + given.ndim()}, {given.data(), given.data() + given.size()}};
+  return {{given.shape_ptr(), given.shape_ptr() + given.ndim()},
+          {given.data(), given.data() + given.size()}};
 }
 
 Made to_python(Array array) {
   const std::vector<size_t> shape(array.shape.begin(), array.shape.end());
   auto* values = new std::vector(std::move(array.values));
-  const nb::capsule owner(values, [](void* own) noexcept { delete static_cast<std::vector<float>*>(own); });
+  const nb::capsule owner(values,
+                          [](void* own) noexcept { delete static_cast<std::vector<float>*>(own); });
   return {values->data(), shape.size(), shape.data(), owner};
 }
 
@@ -98,25 +100,30 @@ class Session {
 
   Made encode(const std::string& json, nb::handle target) {
     const Request request = to_series(json).request;
-    return to_python(called(target, [&] { return pipeline_->encode(request.prompt, request.loras); }));
+    return to_python(
+        called(target, [&] { return pipeline_->encode(request.prompt, request.loras); }));
   }
 
-  Made sample(const std::string& json, const Given& prompt, const Given& negative, nb::handle target) {
+  Made sample(const std::string& json, const Given& prompt, const Given& negative,
+              nb::handle target) {
     Series series = to_series(json);
     if (series.count != 1) throw Error("sample() gives one latent. Call it for each seed.");
     series.request.seed = series.first_seed();
     const Array arrays[] = {to_array(prompt), to_array(negative)};
-    return to_python(called(target, [&] { return pipeline_->sample(series.request, arrays[0], arrays[1]); }));
+    return to_python(
+        called(target, [&] { return pipeline_->sample(series.request, arrays[0], arrays[1]); }));
   }
 
   Picture decode(const Given& latent, nb::handle target) {
     return {{called(target, [&, array = to_array(latent)] { return pipeline_->decode(array); })}};
   }
 
-  Made velocity(const std::string& json, const Given& latent, float sigma, const Given& prompt, nb::handle target) {
+  Made velocity(const std::string& json, const Given& latent, float sigma, const Given& prompt,
+                nb::handle target) {
     const std::vector<Lora> loras = to_series(json).request.loras;
     const Array arrays[] = {to_array(latent), to_array(prompt)};
-    return to_python(called(target, [&] { return pipeline_->velocity(arrays[0], sigma, arrays[1], loras); }));
+    return to_python(
+        called(target, [&] { return pipeline_->velocity(arrays[0], sigma, arrays[1], loras); }));
   }
 
   void unload(nb::handle target) {

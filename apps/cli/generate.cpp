@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "commands.h"
+#include "core/fail.h"
 #include "pipeline/batch.h"
 #include "requests/lora_tags.h"
 #include "requests/prompt_list.h"
-#include "core/fail.h"
 
 namespace linocut::cli {
 namespace {
@@ -133,7 +133,9 @@ Report run_batch(const Arguments& arguments, Terminal& terminal) {
 Report run_generate(const Arguments& arguments, Terminal& terminal) {
   if (!arguments.preview.empty()) {
     check_writable(arguments.preview);
-    const auto real = [](const fs::path& path) { return fs::weakly_canonical(fs::current_path() / path); };
+    const auto real = [](const fs::path& path) {
+      return fs::weakly_canonical(fs::current_path() / path);
+    };
     if (real(arguments.preview) == real(arguments.output))
       fail("{}: is the output too. Give --preview a file of its own.", arguments.preview);
   }

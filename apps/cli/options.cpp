@@ -183,7 +183,10 @@ void add_generate(CLI::App& command, Arguments& arguments) {
   command.add_option(
       "-o,--output", arguments.output,
       "The PNG file [out.png, or the next free out-N.png], or a folder for --prompts [out]");
-  command.add_option("--preview", arguments.preview, "A small PNG that follows the picture, step by step")->check(ends_in(".png"));
+  command
+      .add_option("--preview", arguments.preview,
+                  "A small PNG that follows the picture, step by step")
+      ->check(ends_in(".png"));
   command.callback([&arguments, prompt] {
     const bool batch = !arguments.prompts.empty();
     if (!batch && prompt->empty()) throw CLI::RequiredError("--prompt or --prompts");

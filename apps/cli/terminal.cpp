@@ -65,7 +65,8 @@ void Terminal::notice(std::string_view message) {
 // No step but the last waits for the disk.
 void Terminal::preview(const Image& image, int step, int steps) {
   if (previewing_.valid()) {
-    if (step < steps && previewing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
+    if (step < steps && previewing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)
+      return;
     previewing_.get();
   }
   previewing_ = std::async(std::launch::async, write_png, image, preview_file_);

@@ -76,14 +76,18 @@ linocut_status linocut_generate(linocut_pipeline* pipeline, const linocut_reques
 
 /* The stages of linocut_generate(), which give its pixels. Each loads only what it needs. */
 /* Of the request's prompt, under its LoRAs. */
-linocut_status linocut_encode(linocut_pipeline* pipeline, const linocut_request* request, linocut_array** encoded);
+linocut_status linocut_encode(linocut_pipeline* pipeline, const linocut_request* request,
+                              linocut_array** encoded);
 /* An array that is not NULL takes the place of the request's prompt, or of its negative one. */
 linocut_status linocut_sample(linocut_pipeline* pipeline, const linocut_request* request,
-                              const linocut_array* prompt, const linocut_array* negative, linocut_array** latent);
-linocut_status linocut_decode(linocut_pipeline* pipeline, const linocut_array* latent, linocut_image** image);
+                              const linocut_array* prompt, const linocut_array* negative,
+                              linocut_array** latent);
+linocut_status linocut_decode(linocut_pipeline* pipeline, const linocut_array* latent,
+                              linocut_image** image);
 /* d latent / d sigma, without guidance. Sigma is 1 for pure noise. */
-linocut_status linocut_velocity(linocut_pipeline* pipeline, const linocut_array* latent, float sigma,
-                                const linocut_array* prompt, const linocut_lora* loras, size_t lora_count, linocut_array** velocity);
+linocut_status linocut_velocity(linocut_pipeline* pipeline, const linocut_array* latent,
+                                float sigma, const linocut_array* prompt, const linocut_lora* loras,
+                                size_t lora_count, linocut_array** velocity);
 /* Takes an array that one of those gave. */
 void linocut_free_array(linocut_array* array);
 /* Gives the device's memory back. The next call loads again. */

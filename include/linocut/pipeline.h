@@ -129,7 +129,8 @@ class Pipeline {
   Array sample(const Request& request, const Array& prompt = {}, const Array& negative = {});
   Image decode(const Array& latent);
   // d latent / d sigma, without guidance, for a sampler of one's own. Sigma is 1 for pure noise.
-  Array velocity(const Array& latent, float sigma, const Array& prompt, const std::vector<Lora>& loras = {});
+  Array velocity(const Array& latent, float sigma, const Array& prompt,
+                 const std::vector<Lora>& loras = {});
   // Gives the device's memory back. The next call loads again, and calibrates nothing.
   void unload();
 

@@ -49,9 +49,10 @@ Probe measure(Engine& engine, const std::vector<Request>& requests,
     std::vector<Values> velocities;
     const Values& towards = latents.empty() ? rendering.latent : latents[i];
     engine.compute({[&](Context& context, int /*strips*/) {
-          velocities = predict_along(context, engine.open_model().model(), job, towards);
-        },
-        "a step"});
+                      velocities =
+                          predict_along(context, engine.open_model().model(), job, towards);
+                    },
+                    "a step"});
     result.velocities.insert(result.velocities.end(), velocities.begin(), velocities.end());
   }
   // One time alone cannot be told from noise.

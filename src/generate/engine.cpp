@@ -166,7 +166,8 @@ void Engine::reconsider_streaming(int64_t working) {
 }
 
 bool Engine::has_room(int64_t working) const {
-  return weights_ && loaded_ == needed_ && working <= workspace_->bytes() && (!low_rank_ || low_rank_->is_loaded());
+  return weights_ && loaded_ == needed_ && working <= workspace_->bytes() &&
+         (!low_rank_ || low_rank_->is_loaded());
 }
 
 void Engine::make_room(int64_t working, std::string_view what) {
@@ -202,7 +203,8 @@ Work Engine::overlaid(const Task& task, int strips) const {
 std::pair<int64_t, int> Engine::fit(const Task& task) {
   prepare();
   for (const BoundComponent& component : model_.components()) {
-    if (task.components.empty() || std::ranges::contains(task.components, component.name)) needed_.insert(component.name);
+    if (task.components.empty() || std::ranges::contains(task.components, component.name))
+      needed_.insert(component.name);
   }
   const auto rehearse = [&](int strips) { return working_bytes(overlaid(task, strips)); };
   int64_t working = rehearse(1);
@@ -255,7 +257,9 @@ const PreviewMap* Engine::previews_for(const Task& task) {
 }
 
 void Engine::load_for(const Job& job) {
-  const Task task = begin(job, [&](Context& context, int strips) { render(context, model_.model(), job, prompts_, strips); });
+  const Task task = begin(job, [&](Context& context, int strips) {
+    render(context, model_.model(), job, prompts_, strips);
+  });
   watching_files([&] { fit(task); });
 }
 
@@ -293,7 +297,8 @@ std::vector<float> Engine::sample(const Job& job) {
     latent = denoise(context, model_.model(), job, prompts_, INT_MAX, previews).latent;
   });
   task.components = {kTransformer};
-  if (std::ranges::contains(job.prompts, nullptr, &Prompt::encoded)) task.components.emplace_back(kTextEncoder);
+  if (std::ranges::contains(job.prompts, nullptr, &Prompt::encoded))
+    task.components.emplace_back(kTextEncoder);
   previews = previews_for(task);
   compute(task);
   return latent;

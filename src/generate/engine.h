@@ -19,7 +19,7 @@ struct Quantizer {
 struct Task {
   // It may decode in so many strips, to take less memory.
   std::function<void(Context&, int strips)> work;
-  std::string what;  // for messages
+  std::string what;                     // for messages
   std::vector<std::string> components;  // whose weights it reads, or none for all
 };
 

@@ -49,18 +49,22 @@ int steps_in_sigmas(const Request& request) {
     fail("sigmas take the place of steps, scheduler and shift. Give one or the others.");
   const std::vector<float>& sigmas = request.sigmas;
   const auto falls = [](float a, float b) { return a > b; };
-  if (!(sigmas[0] > 0 && sigmas[0] <= 1 && sigmas.back() >= 0) || std::ranges::adjacent_find(sigmas, std::not_fn(falls)) != sigmas.end())
+  if (!(sigmas[0] > 0 && sigmas[0] <= 1 && sigmas.back() >= 0) ||
+      std::ranges::adjacent_find(sigmas, std::not_fn(falls)) != sigmas.end())
     fail("sigmas must each be below the one before, from at most 1 to 0. Correct the list.");
   return sigmas.size() - (sigmas.back() == 0 ? 1 : 0);
 }
 
 int settle_steps(const OpenModel& model, const Request& request) {
   const int fixed = model.model().fixed_steps;
-  const int steps = !request.sigmas.empty() ? steps_in_sigmas(request)
-                                            : request.steps.value_or(fixed > 0 ? fixed : model.nearest_variant().steps);
+  const int steps = !request.sigmas.empty()
+                        ? steps_in_sigmas(request)
+                        : request.steps.value_or(fixed > 0 ? fixed : model.nearest_variant().steps);
   if (fixed > 0 && steps != fixed && has_own_schedule(request)) {
-    fail("{} steps are not possible: this model comes with a schedule of {}. Leave out --steps, or choose a --scheduler.",
-         steps, fixed);
+    fail(
+        "{} steps are not possible: this model comes with a schedule of {}. Leave out --steps, or "
+        "choose a --scheduler.",
+        steps, fixed);
   }
   if (steps < 1 || steps > kMaxSteps) {
     fail("{} steps are not possible. Choose from 1 to {}.", steps, kMaxSteps);
@@ -144,7 +148,8 @@ Settings settle(const OpenModel& model, const Request& request) {
   check_length(request.negative_prompt);
   check_size(model.model(), {settings.width, settings.height});
   if (request.shift && !(*request.shift >= 1 / kMaxShift && *request.shift <= kMaxShift))
-    fail("a shift of {} is not possible. Choose from {} to {}.", *request.shift, 1 / kMaxShift, kMaxShift);
+    fail("a shift of {} is not possible. Choose from {} to {}.", *request.shift, 1 / kMaxShift,
+         kMaxShift);
   sampler_named(request.sampler);
   levels_of(model.model(), request, settings);
   if (std::isnan(settings.cfg) || settings.cfg < 1 || settings.cfg > kMaxGuidance) {
@@ -155,7 +160,8 @@ Settings settle(const OpenModel& model, const Request& request) {
   return settings;
 }
 
-std::vector<double> levels_of(const Model& model, const Request& request, const Settings& settings) {
+std::vector<double> levels_of(const Model& model, const Request& request,
+                              const Settings& settings) {
   if (!request.sigmas.empty()) {
     std::vector<double> levels(request.sigmas.begin(), request.sigmas.begin() + settings.steps);
     levels.push_back(0);
@@ -163,22 +169,27 @@ std::vector<double> levels_of(const Model& model, const Request& request, const 
   }
   const Grid latent = model.latent_layout({settings.width, settings.height}).grid;
   const double shift = request.shift ? *request.shift : model.shift.factor(latent.cells());
-  return has_own_schedule(request) ? model.sigmas(settings.steps, shift) : scheduled(request.scheduler, settings.steps, shift);
+  return has_own_schedule(request) ? model.sigmas(settings.steps, shift)
+                                   : scheduled(request.scheduler, settings.steps, shift);
 }
 
 void check_encoded(const Model& model, const Array& prompt) {
   const auto& transformer = model.the<Transformer>();
   const Shape& shape = prompt.shape;
-  check_array(prompt, "the encoded prompt",
-              shape.size() == 2 && shape[0] > 0 && shape[0] <= transformer.longest_text && shape[1] == transformer.text_width,
-              fmt::format("[1 to {} tokens, {}]", transformer.longest_text, transformer.text_width));
+  check_array(
+      prompt, "the encoded prompt",
+      shape.size() == 2 && shape[0] > 0 && shape[0] <= transformer.longest_text &&
+          shape[1] == transformer.text_width,
+      fmt::format("[1 to {} tokens, {}]", transformer.longest_text, transformer.text_width));
 }
 
 Grid check_latent(const Model& model, const Array& latent) {
   const auto& transformer = model.the<Transformer>();
   const Shape& shape = latent.shape;
   const auto is_side = [](int64_t side) { return side > 0 && side <= kMaxSide; };
-  check_array(latent, "the latent", shape.size() == 3 && shape[0] == transformer.latent_channels && is_side(shape[1]) && is_side(shape[2]),
+  check_array(latent, "the latent",
+              shape.size() == 3 && shape[0] == transformer.latent_channels && is_side(shape[1]) &&
+                  is_side(shape[2]),
               fmt::format("[{}, height, width]", transformer.latent_channels));
   const int factor = model.the<Autoencoder>().enlargement();
   const Grid image{static_cast<int>(shape[2]) * factor, static_cast<int>(shape[1]) * factor};
@@ -199,7 +210,8 @@ void add_prompt(Job& job, OpenModel& model, const std::string& prompt, Observer&
   job.prompts.push_back({std::move(tokens)});
 }
 
-Job make_job(OpenModel& model, const Request& request, Observer& observer, const Array& prompt, const Array& negative) {
+Job make_job(OpenModel& model, const Request& request, Observer& observer, const Array& prompt,
+             const Array& negative) {
   const Family& family = model.family();
   Job job{request, settle(model, request)};
   const auto add = [&](const std::string& text, const Array& encoded) {
@@ -210,7 +222,8 @@ Job make_job(OpenModel& model, const Request& request, Observer& observer, const
   add(request.prompt, prompt);
   warn_of_untrained_size(model.nearest_variant().trained, job.settings, observer);
   if (job.settings.guided()) {
-    add(request.negative_prompt.empty() ? family.negative_prompt : request.negative_prompt, negative);
+    add(request.negative_prompt.empty() ? family.negative_prompt : request.negative_prompt,
+        negative);
   } else if (!request.negative_prompt.empty() || !negative.shape.empty()) {
     observer.notice("the negative prompt has no effect unless --cfg is above 1.");
   }

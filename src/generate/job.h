@@ -15,7 +15,7 @@ struct Job {
   Request request;
   Settings settings;
   std::vector<Prompt> prompts;  // the negative one second, if guided
-  int cut_tokens = 0;  // that the prompts lost to the model's limit
+  int cut_tokens = 0;           // that the prompts lost to the model's limit
 };
 
 // Fills in the variant's defaults, or refuses the request.
@@ -27,7 +27,8 @@ std::vector<double> levels_of(const Model& model, const Request& request, const 
 // Adds the prompt's tokens to the job.
 void add_prompt(Job& job, OpenModel& model, const std::string& prompt, Observer& observer);
 // An array that is not empty takes the place of its prompt, and must outlive the job.
-Job make_job(OpenModel& model, const Request& request, Observer& observer, const Array& prompt = {}, const Array& negative = {});
+Job make_job(OpenModel& model, const Request& request, Observer& observer, const Array& prompt = {},
+             const Array& negative = {});
 // With token ids drawn from the request's seed, in place of its prompts.
 Job make_random_job(const OpenModel& model, const Request& request, int tokens);
 

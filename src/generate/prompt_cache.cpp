@@ -19,7 +19,8 @@ void PromptCache::keep(Context& context, const Prompt& prompt, const Tensor& enc
   // A prompt that is used again moves to the front, so a negative one outlasts any series.
   const auto found = std::ranges::find(entries_, prompt.tokens, &Entry::tokens);
   if (found != entries_.end()) return entries_.splice(entries_.begin(), entries_, found);
-  entries_.push_front({prompt.tokens, {{encoded.rows, encoded.cols}, context.download_floats(encoded)}});
+  entries_.push_front(
+      {prompt.tokens, {{encoded.rows, encoded.cols}, context.download_floats(encoded)}});
   if (entries_.size() > kEntries) entries_.pop_back();
 }
 

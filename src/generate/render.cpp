@@ -6,8 +6,8 @@
 #include "core/distance.h"
 #include "core/fail.h"
 #include "core/stopwatch.h"
-#include "sampling/patches.h"
 #include "sampling/noise.h"
+#include "sampling/patches.h"
 
 namespace linocut {
 namespace {
@@ -38,7 +38,8 @@ Rendering denoise(Context& context, const Model& model, const Job& job, PromptCa
   const LatentLayout layout = layout_of(model, job);
   Noise noise = noise_of(context, model, job.request);
   auto start = std::async(context.is_rehearsal() ? std::launch::deferred : std::launch::async, [&] {
-    std::vector<float> first = context.is_rehearsal() ? std::vector<float>() : noise.draw(layout.size());
+    std::vector<float> first =
+        context.is_rehearsal() ? std::vector<float>() : noise.draw(layout.size());
     // As in ComfyUI, a list that starts below 1 starts from less noise.
     if (!job.request.sigmas.empty()) {
       for (float& value : first) value *= job.request.sigmas[0];
@@ -54,10 +55,13 @@ Rendering denoise(Context& context, const Model& model, const Job& job, PromptCa
   context.synchronize();
   result.timings.encode_s = watch.lap();
 
-  const Plan plan = make_plan(sampler_named(job.request.sampler), thinned(levels_of(model, job.request, job.settings), most_steps), job.settings.cfg);
+  const Plan plan =
+      make_plan(sampler_named(job.request.sampler),
+                thinned(levels_of(model, job.request, job.settings), most_steps), job.settings.cfg);
   Predictor predictor(context, model, {encoded, layout.patches(), plan.sigmas});
   predictor.negative_skips = job.settings.uncond_skip_layers;
-  Surroundings around{[&](const Tensor& to) { fill_patches(context, layout, noise.draw(layout.size()), to); }};
+  Surroundings around{
+      [&](const Tensor& to) { fill_patches(context, layout, noise.draw(layout.size()), to); }};
   if (previews != nullptr) {
     around.show = [&](int step, const Tensor& clean, const Fault& fault) {
       context.preview(previews->show(context, clean, layout.patches(), fault), step, plan.steps);
@@ -70,12 +74,16 @@ Rendering denoise(Context& context, const Model& model, const Job& job, PromptCa
   return result;
 }
 
-Image decode(Context& context, const Model& model, std::span<const float> latent, Grid image, int strips) {
+Image decode(Context& context, const Model& model, std::span<const float> latent, Grid image,
+             int strips) {
   context.progress("decode", 0, 1);
-  const Buffer colours = model.the<Autoencoder>().decode(context, latent, model.latent_layout(image).grid, strips);
+  const Buffer colours =
+      model.the<Autoencoder>().decode(context, latent, model.latent_layout(image).grid, strips);
   const Fault fault(context);
-  Image result{image.width, image.height, to_bytes(context, colours.slice_cols(0, 3), fault, model.truncates_pixels)};
-  if (colours.cols > 3) result.alpha = to_bytes(context, colours.slice_cols(3, 1), fault, model.truncates_pixels);
+  Image result{image.width, image.height,
+               to_bytes(context, colours.slice_cols(0, 3), fault, model.truncates_pixels)};
+  if (colours.cols > 3)
+    result.alpha = to_bytes(context, colours.slice_cols(3, 1), fault, model.truncates_pixels);
   if (fault.raised()) {
     fail(
         "the VAE's output is not finite, so there is no picture. Its weights may be damaged: "
@@ -90,15 +98,17 @@ Rendering render(Context& context, const Model& model, const Job& job, PromptCac
   const Stopwatch whole;
   Rendering result = denoise(context, model, job, cache, INT_MAX, previews);
   const Stopwatch decoding;
-  result.image = decode(context, model, result.latent, {job.settings.width, job.settings.height}, strips);
+  result.image =
+      decode(context, model, result.latent, {job.settings.width, job.settings.height}, strips);
   result.strips = strips;
   result.timings.decode_s = decoding.seconds();
   result.timings.image_s = whole.seconds();
   return result;
 }
 
-std::vector<float> predict_one(Context& context, const Predictor& predictor, const LatentLayout& layout,
-                               std::span<const float> latent, int sigma) {
+std::vector<float> predict_one(Context& context, const Predictor& predictor,
+                               const LatentLayout& layout, std::span<const float> latent,
+                               int sigma) {
   const Buffer patches = upload_patches(context, layout, latent);
   const Buffer velocity = context.make(DType::kF32, patches.rows, patches.cols);
   predictor.predict(context, {{}, sigma}, patches, velocity);
@@ -119,7 +129,9 @@ Vectors predict_along(Context& context, const Model& model, const Job& job,
   const int steps = levels.size() - 1;
   const Buffer encoded = model.encode(context, job.prompts[0].tokens);
   const Predictor predictor(context, model, {{&encoded, 1}, layout.patches(), levels});
-  const std::vector<float> noise = context.is_rehearsal() ? std::vector<float>() : noise_of(context, model, job.request).draw(layout.size());
+  const std::vector<float> noise = context.is_rehearsal()
+                                       ? std::vector<float>()
+                                       : noise_of(context, model, job.request).draw(layout.size());
   Vectors velocities;
   for (const int step : std::set{0, steps / 2, steps - 1}) {
     const float share = 1 - levels[step] / levels[0];

@@ -4,8 +4,8 @@
 
 #include "generate/job.h"
 #include "generate/prompt_cache.h"
-#include "sampling/preview.h"
 #include "sampling/loop.h"
+#include "sampling/preview.h"
 
 namespace linocut {
 
@@ -18,15 +18,17 @@ struct Rendering : Result {
 Rendering denoise(Context& context, const Model& model, const Job& job, PromptCache& cache,
                   int most_steps = INT_MAX, const PreviewMap* previews = nullptr);
 
-Image decode(Context& context, const Model& model, std::span<const float> latent, Grid image, int strips);
+Image decode(Context& context, const Model& model, std::span<const float> latent, Grid image,
+             int strips);
 
 // From token ids to pixels.
 Rendering render(Context& context, const Model& model, const Job& job, PromptCache& cache,
                  int strips = 1, const PreviewMap* previews = nullptr);
 
 // The velocity at one latent, under the first prompt.
-std::vector<float> predict_one(Context& context, const Predictor& predictor, const LatentLayout& layout,
-                               std::span<const float> latent, int sigma = 0);
+std::vector<float> predict_one(Context& context, const Predictor& predictor,
+                               const LatentLayout& layout, std::span<const float> latent,
+                               int sigma = 0);
 
 using Vectors = std::vector<std::vector<float>>;
 

@@ -3,8 +3,8 @@
 #include "core/fail.h"
 #include "linocut/linocut.h"
 #include "linocut/pipeline.h"
-#include "requests/lora_tags.h"
 #include "requests/fields.h"
+#include "requests/lora_tags.h"
 
 namespace linocut::c_api {
 
@@ -95,7 +95,8 @@ Array to_array(const linocut_array* given) {
   Array array{{given->shape, given->shape + std::clamp(given->rank, 1, 3)}};
   double count = 1;
   for (const int64_t size : array.shape) count *= std::max<int64_t>(size, 0);
-  if (given->rank != std::ssize(array.shape) || count > kMostValues) fail("an array's rank or shape is not possible.");
+  if (given->rank != std::ssize(array.shape) || count > kMostValues)
+    fail("an array's rank or shape is not possible.");
   const float* values = required(given->values, "an array's values");
   array.values.assign(values, values + static_cast<int64_t>(count));
   return array;
@@ -103,19 +104,21 @@ Array to_array(const linocut_array* given) {
 
 Request to_request(const linocut_request* pointer, bool needs_prompt = true) {
   const linocut_request& given = *required(pointer, "the request");
-  Request request{needs_prompt || given.prompt != nullptr ? required(given.prompt, "the prompt") : "",
-                  given.negative_prompt != nullptr ? given.negative_prompt : "",
-                  unless_zero(given.width),
-                  unless_zero(given.height),
-                  unless_zero(given.steps),
-                  unless_zero(given.cfg),
-                  given.seed,
-                  given.cuda_rng != 0 ? Rng::kCuda : Rng::kCpu};
+  Request request{
+      needs_prompt || given.prompt != nullptr ? required(given.prompt, "the prompt") : "",
+      given.negative_prompt != nullptr ? given.negative_prompt : "",
+      unless_zero(given.width),
+      unless_zero(given.height),
+      unless_zero(given.steps),
+      unless_zero(given.cfg),
+      given.seed,
+      given.cuda_rng != 0 ? Rng::kCuda : Rng::kCpu};
   request.loras = to_loras(given.loras, given.lora_count);
   Json settings = Json::object();
   for (size_t i = 0; i < given.setting_count; ++i) {
     const auto [name, value] = required(given.settings, "the list of settings")[i];
-    field_named(required(name, "a setting's name")).codec.parse(required(value, "a setting's value"), settings[name]);
+    field_named(required(name, "a setting's name"))
+        .codec.parse(required(value, "a setting's value"), settings[name]);
   }
   Series series = read_fields(settings, {request, request.seed});
   if (series.count != 1) fail("a call gives one image. Leave out the setting n.");
@@ -164,14 +167,16 @@ static linocut_status make(linocut_pipeline* pipeline, Made** place, const auto&
   });
 }
 
-linocut_status linocut_generate(linocut_pipeline* pipeline, const linocut_request* request, linocut_image** image) {
+linocut_status linocut_generate(linocut_pipeline* pipeline, const linocut_request* request,
+                                linocut_image** image) {
   return make(pipeline, image, [&](Pipeline& own) {
     Result result = own.generate(to_request(request));
     return new OwnedImage(std::move(result.image), result.cut_tokens);
   });
 }
 
-linocut_status linocut_encode(linocut_pipeline* pipeline, const linocut_request* request, linocut_array** encoded) {
+linocut_status linocut_encode(linocut_pipeline* pipeline, const linocut_request* request,
+                              linocut_array** encoded) {
   return make(pipeline, encoded, [&](Pipeline& own) {
     const Request asked = to_request(request);
     return new OwnedArray(own.encode(asked.prompt, asked.loras));
@@ -179,20 +184,26 @@ linocut_status linocut_encode(linocut_pipeline* pipeline, const linocut_request*
 }
 
 linocut_status linocut_sample(linocut_pipeline* pipeline, const linocut_request* request,
-                              const linocut_array* prompt, const linocut_array* negative, linocut_array** latent) {
+                              const linocut_array* prompt, const linocut_array* negative,
+                              linocut_array** latent) {
   return make(pipeline, latent, [&](Pipeline& own) {
-    return new OwnedArray(own.sample(to_request(request, prompt == nullptr), to_array(prompt), to_array(negative)));
+    return new OwnedArray(
+        own.sample(to_request(request, prompt == nullptr), to_array(prompt), to_array(negative)));
   });
 }
 
-linocut_status linocut_decode(linocut_pipeline* pipeline, const linocut_array* latent, linocut_image** image) {
-  return make(pipeline, image, [&](Pipeline& own) { return new OwnedImage(own.decode(to_array(latent))); });
+linocut_status linocut_decode(linocut_pipeline* pipeline, const linocut_array* latent,
+                              linocut_image** image) {
+  return make(pipeline, image,
+              [&](Pipeline& own) { return new OwnedImage(own.decode(to_array(latent))); });
 }
 
-linocut_status linocut_velocity(linocut_pipeline* pipeline, const linocut_array* latent, float sigma,
-                                const linocut_array* prompt, const linocut_lora* loras, size_t lora_count, linocut_array** velocity) {
+linocut_status linocut_velocity(linocut_pipeline* pipeline, const linocut_array* latent,
+                                float sigma, const linocut_array* prompt, const linocut_lora* loras,
+                                size_t lora_count, linocut_array** velocity) {
   return make(pipeline, velocity, [&](Pipeline& own) {
-    return new OwnedArray(own.velocity(to_array(latent), sigma, to_array(prompt), to_loras(loras, lora_count)));
+    return new OwnedArray(
+        own.velocity(to_array(latent), sigma, to_array(prompt), to_loras(loras, lora_count)));
   });
 }
 

@@ -11,7 +11,8 @@ Buffer Context::upload(DType type, int64_t rows, int64_t cols,
   return buffer;
 }
 
-void Context::fill(const Tensor& to, const std::function<void(int64_t, std::span<float>)>& fill_row) {
+void Context::fill(const Tensor& to,
+                   const std::function<void(int64_t, std::span<float>)>& fill_row) {
   if (is_rehearsal()) return;
   backend_->upload(to, [&](const Tensor& host) {
     std::vector<float> values(to.cols);

@@ -7,7 +7,8 @@ namespace linocut {
 namespace {
 
 Array checked_as_finite(Array array, std::string_view what) {
-  if (std::ranges::all_of(array.values, [](float value) { return std::isfinite(value); })) return array;
+  if (std::ranges::all_of(array.values, [](float value) { return std::isfinite(value); }))
+    return array;
   fail("{} is not finite. The weights may be damaged: download or quantize them again.", what);
 }
 
@@ -28,7 +29,8 @@ Array Pipeline::encode(const std::string& prompt, const std::vector<Lora>& loras
 
 Array Pipeline::sample(const Request& request, const Array& prompt, const Array& negative) {
   const Job job = make_job(engine_->open_model(), request, engine_->observer(), prompt, negative);
-  const LatentLayout layout = engine_->open_model().model().latent_layout({job.settings.width, job.settings.height});
+  const LatentLayout layout =
+      engine_->open_model().model().latent_layout({job.settings.width, job.settings.height});
   return {{layout.channels, layout.grid.height, layout.grid.width}, engine_->sample(job)};
 }
 
@@ -36,16 +38,20 @@ Image Pipeline::decode(const Array& latent) {
   const Model& model = engine_->open_model().model();
   const Grid size = check_latent(model, latent);
   Image image;
-  const auto work = [&](Context& context, int strips) { image = linocut::decode(context, model, latent.values, size, strips); };
+  const auto work = [&](Context& context, int strips) {
+    image = linocut::decode(context, model, latent.values, size, strips);
+  };
   engine_->compute({work, "decoding", {kVae}});
   return image;
 }
 
-Array Pipeline::velocity(const Array& latent, float sigma, const Array& prompt, const std::vector<Lora>& loras) {
+Array Pipeline::velocity(const Array& latent, float sigma, const Array& prompt,
+                         const std::vector<Lora>& loras) {
   const Model& model = engine_->open_model().model();
   const Grid size = check_latent(model, latent);
   check_encoded(model, prompt);
-  if (!(sigma >= 0 && sigma <= 1)) fail("a sigma of {} is not possible. Choose from 0 to 1.", sigma);
+  if (!(sigma >= 0 && sigma <= 1))
+    fail("a sigma of {} is not possible. Choose from 0 to 1.", sigma);
   engine_->use_loras(loras);
   engine_->use_size(size);
   Array velocity{latent.shape};

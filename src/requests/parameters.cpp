@@ -17,8 +17,8 @@ std::string parameters_text(const Request& request, const Settings& settings,
   }
   text += fmt::format(
       "Steps: {}, Sampler: {}, CFG scale: {}, Seed: {}, Size: {}x{}, Model: {}, RNG: {}",
-      settings.steps, sampler_named(request.sampler).title, settings.cfg, request.seed, settings.width, settings.height,
-      model.variant.empty() ? model.family : model.variant,
+      settings.steps, sampler_named(request.sampler).title, settings.cfg, request.seed,
+      settings.width, settings.height, model.variant.empty() ? model.family : model.variant,
       request.rng == Rng::kCpu ? "CPU" : "GPU");
   const Json given = to_fields({settled(request, settings)});
   for (const Field& field : fields()) {

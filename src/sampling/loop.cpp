@@ -14,7 +14,8 @@ void Predictor::predict(Context& context, Pass pass, const Tensor& latent,
   denoiser->head(context, pass, velocity);
 }
 
-Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Buffer noise, const Surroundings& around) {
+Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Buffer noise,
+              const Surroundings& around) {
   std::vector<Buffer> slots;
   slots.push_back(std::move(noise));
   while (std::ssize(slots) < plan.slots)

@@ -25,6 +25,7 @@ struct Surroundings {
 };
 
 // Carries the patches of noise to those of an image.
-Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Buffer noise, const Surroundings& around);
+Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Buffer noise,
+              const Surroundings& around);
 
 }  // namespace linocut

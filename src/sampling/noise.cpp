@@ -140,8 +140,8 @@ std::vector<float> Noise::draw_as_cuda(int64_t count) {
   }
   std::vector<float> noise(count);
   for (int64_t start = 0; start < count; start += resident_threads) {
-    fill_cuda_row(seed_, rows_drawn_ + start / resident_threads, std::min(resident_threads, count - start),
-                  &noise[start]);
+    fill_cuda_row(seed_, rows_drawn_ + start / resident_threads,
+                  std::min(resident_threads, count - start), &noise[start]);
   }
   rows_drawn_ += round_up(ceil_div(count, resident_threads), 4);
   if (type_ == DType::kBf16) std::ranges::transform(noise, noise.begin(), rounded);

@@ -2,7 +2,8 @@
 
 namespace linocut {
 
-void fill_patches(Context& context, const LatentLayout& layout, std::span<const float> latent, const Tensor& patches) {
+void fill_patches(Context& context, const LatentLayout& layout, std::span<const float> latent,
+                  const Tensor& patches) {
   context.fill(patches, [&](int64_t token, auto row) {
     layout.for_each_feature(token, [&](int feature, int64_t at) { row[feature] = latent[at]; });
   });
@@ -27,7 +28,8 @@ std::vector<float> download_patches(Context& context, const LatentLayout& layout
   return latent;
 }
 
-std::vector<uint8_t> to_bytes(Context& context, const Tensor& channels, const Fault& fault, bool truncate) {
+std::vector<uint8_t> to_bytes(Context& context, const Tensor& channels, const Fault& fault,
+                              bool truncate) {
   const Buffer bytes = context.make(DType::kU8, 1, channels.rows * channels.cols);
   context.run(op::ToPixels{channels, bytes, fault.flag(), truncate});
   std::vector<uint8_t> pixels;

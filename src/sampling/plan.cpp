@@ -58,9 +58,13 @@ Plan make_plan(const Sampler& sampler, std::span<const double> levels, double gu
   Sum x{{{planner.slots[0], 1}}};
   std::optional<Step> earlier;
   for (int i = 0; i < planner.plan.steps; ++i) {
-    Step step{
-        levels[i],  levels[i + 1], x, velocity_at(x, levels[i]), earlier ? &*earlier : nullptr,
-        velocity_at, [&] { return planner.make({Plan::Move::kDraw}); }};
+    Step step{levels[i],
+              levels[i + 1],
+              x,
+              velocity_at(x, levels[i]),
+              earlier ? &*earlier : nullptr,
+              velocity_at,
+              [&] { return planner.make({Plan::Move::kDraw}); }};
     planner.plan.moves.push_back(Planner::move_of(Plan::Move::kShow, step.clean()));
     x = step.to > 0 ? sampler.step(step) : step.clean();
     if (sampler.remembers) earlier = step;

@@ -42,7 +42,8 @@ void solve(std::vector<double>& system, int count) {
 
 }  // namespace
 
-PreviewMap::PreviewMap(Context& context, const Model& model) : across_(std::max(model.cell_side() / kSquare, 1)) {
+PreviewMap::PreviewMap(Context& context, const Model& model)
+    : across_(std::max(model.cell_side() / kSquare, 1)) {
   const int cell = model.cell_side();
   const int side = kTrialPatches * cell;
   const LatentLayout layout = model.latent_layout({side, side});
@@ -67,7 +68,8 @@ PreviewMap::PreviewMap(Context& context, const Model& model) : across_(std::max(
           const float* pixel = &pixels[(corner + y * side + x) * decoded.cols];
           const int square = y * across_ / cell * across_ + x * across_ / cell;
           for (int c = 0; c < kColours; ++c)
-            seen[inputs + square * kColours + c] += std::clamp(pixel[c], -1.0F, 1.0F) * across_ * across_ / (cell * cell);
+            seen[inputs + square * kColours + c] +=
+                std::clamp(pixel[c], -1.0F, 1.0F) * across_ * across_ / (cell * cell);
         }
       }
       for (int row = 0; row < inputs; ++row) {
@@ -78,10 +80,12 @@ PreviewMap::PreviewMap(Context& context, const Model& model) : across_(std::max(
   }
   solve(system, inputs);
   rows_.resize(round_up(outputs, op::kWidthMultiple) * inputs);
-  for (int i = 0; i < outputs * inputs; ++i) rows_[i] = system[i % inputs * width + inputs + i / inputs];
+  for (int i = 0; i < outputs * inputs; ++i)
+    rows_[i] = system[i % inputs * width + inputs + i / inputs];
 }
 
-Image PreviewMap::show(Context& context, const Tensor& patches, Grid grid, const Fault& fault) const {
+Image PreviewMap::show(Context& context, const Tensor& patches, Grid grid,
+                       const Fault& fault) const {
   const int outputs = rows_.size() / (features_ + 1);
   const Buffer weight = context.upload(DType::kBf16, outputs, features_, [&](int64_t row, auto to) {
     std::copy_n(&rows_[row * (features_ + 1)], features_, to.begin());
@@ -95,7 +99,8 @@ Image PreviewMap::show(Context& context, const Tensor& patches, Grid grid, const
   Image image{grid.width * across_, grid.height * across_};
   for (int y = 0; y < image.height && !bytes.empty(); ++y) {
     for (int x = 0; x < grid.width; ++x) {
-      const uint8_t* from = &bytes[(y / across_ * grid.width + x) * outputs + y % across_ * across_ * kColours];
+      const uint8_t* from =
+          &bytes[(y / across_ * grid.width + x) * outputs + y % across_ * across_ * kColours];
       image.pixels.insert(image.pixels.end(), from, from + across_ * kColours);
     }
   }

@@ -14,7 +14,7 @@ class PreviewMap {
   Image show(Context& context, const Tensor& patches, Grid grid, const Fault& fault) const;
 
  private:
-  int across_;    // squares in a patch's side
+  int across_;  // squares in a patch's side
   int features_;
   std::vector<double> rows_;  // for each colour of each square: its weights, and then its bias
 };

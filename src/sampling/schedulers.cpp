@@ -52,7 +52,10 @@ double uniform_level(int step, int steps, double shift) {
 }
 
 constexpr std::pair<const char*, double (*)(int, int, double)> kSchedulers[] = {
-    {"simple", simple_level}, {"beta", beta_level}, {"karras", karras_level}, {"sgm_uniform", uniform_level}};
+    {"simple", simple_level},
+    {"beta", beta_level},
+    {"karras", karras_level},
+    {"sgm_uniform", uniform_level}};
 
 }  // namespace
 

@@ -55,8 +55,8 @@ void find_lora_files(std::vector<Lora>& loras, const Options& options) {
 
 Order read_own_fields(Json fields, const Options& options, const Pipeline& pipeline) {
   // They steer OpenAI's own models and accounts.
-  for (const char* name : {"quality", "style", "background", "moderation", "output_compression",
-                           "user"})
+  for (const char* name :
+       {"quality", "style", "background", "moderation", "output_compression", "user"})
     fields.erase(name);
   take_one_of(fields, "output_format", Json::array({"png"}));
   Order order{
@@ -126,14 +126,19 @@ std::string images_body(const std::vector<std::string>& entries,
 }
 
 std::string image_event(const Delivery& picture, const std::vector<std::string>& notes) {
-  const char* type = picture.preview_index ? "image_generation.partial_image" : "image_generation.completed";
+  const char* type =
+      picture.preview_index ? "image_generation.partial_image" : "image_generation.completed";
   Json fields{{"type", type},
               {"created_at", std::time(nullptr)},
               {"output_format", "png"},
               {"size", fmt::format("{}x{}", picture.image.width, picture.image.height)}};
   fields.update(picture.preview_index ? Json{{"partial_image_index", *picture.preview_index}}
-                                      : Json{{"seed", picture.seed}, {"seconds", picture.timings.image_s}, {"cut_tokens", picture.cut_tokens}, {"notes", notes}});
-  return fmt::format("event: {}\ndata: {}\n\n", type, with_picture(fields, "b64_json", "", picture.image));
+                                      : Json{{"seed", picture.seed},
+                                             {"seconds", picture.timings.image_s},
+                                             {"cut_tokens", picture.cut_tokens},
+                                             {"notes", notes}});
+  return fmt::format("event: {}\ndata: {}\n\n", type,
+                     with_picture(fields, "b64_json", "", picture.image));
 }
 
 std::string error_body(const Refusal& refusal) {

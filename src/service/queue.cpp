@@ -125,7 +125,9 @@ bool Queue::wants_previews() const { return is_drawing() && current_->previews >
 // They cut the steps into equal runs.
 void Queue::preview(const Image& image, int step, int steps) {
   Job& job = *current_;
-  if (job.previews_sent == job.previews || step * (job.previews + 1) < (job.previews_sent + 1) * steps) return;
+  if (job.previews_sent == job.previews ||
+      step * (job.previews + 1) < (job.previews_sent + 1) * steps)
+    return;
   tell([&](News& news) { news.pictures.push_back({{{image}}, job.previews_sent++}); });
 }
 

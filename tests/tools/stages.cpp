@@ -68,8 +68,9 @@ void run(const std::vector<std::string>& arguments) {
       engine.make_job({arguments.at(4), "", 64, 64, steps > 0 ? steps : 1, 1}).prompts[0].tokens;
   const TensorSet inputs = read_safetensors(arguments.at(5));
   std::map<std::string, Values> outputs;
-  engine.compute({[&](Context& context, int) { outputs = run_stages(context, model, tokens, inputs); },
-                 "the stages"});
+  engine.compute(
+      {[&](Context& context, int) { outputs = run_stages(context, model, tokens, inputs); },
+       "the stages"});
 
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(outputs.size());

@@ -11,6 +11,7 @@ static Sum res_multistep_step(const Step& step) {
   return next + (step.log_length() - gone) * slope;
 }
 
-extern const Sampler res_multistep{"res_multistep", "Res Multistep", res_multistep_step, /*remembers=*/true};
+extern const Sampler res_multistep{"res_multistep", "Res Multistep", res_multistep_step,
+                                   /*remembers=*/true};
 
 }  // namespace linocut::sampler
