@@ -9,6 +9,7 @@ linocut_test_tool(decode linocut_formats)
 linocut_test_tool(hub linocut_hub)
 linocut_test_tool(tokenize linocut_tokenizer)
 linocut_test_tool(noise linocut_sampling)
+linocut_test_tool(sampling linocut_sampling)
 linocut_test_tool(stages linocut_internals)
 
 add_executable(linocut_unit_tests)

@@ -109,7 +109,7 @@ def test_an_unsupported_config(model, file, key, value):
     [
         ("vae/config.json", "scaling_factor", "scaling_factor"),
         ("vae/config.json", "shift_factor", "shift_factor"),
-        ("scheduler/scheduler_config.json", "shift", '"shift"'),
+        ("scheduler/scheduler_config.json", "shift", "shift must"),
         ("text_encoder/config.json", "rope_parameters", "rope_theta"),
     ],
 )
@@ -139,11 +139,9 @@ def test_a_broken_or_absent_description(model, file):
     [
         (["-W", 35], "multiples of 8 up to 4096. The nearest is 32"),
         (["-H", 0], "height of 0"),
-        (["-H", -8], "height of -8"),
         (["-W", 2**31 - 8], "The nearest is 4096"),
         (["--steps", 0], "from 1 to 1000"),
         (["--cfg", 0], "Choose 1"),
-        (["--cfg", "nan"], "Choose 1"),
         (["--cfg", 1e30], "up to 100"),
         (["--device", "tpu"], "auto, cpu, cuda"),
         (["--variant", "flux"], "z-image-turbo"),
@@ -154,6 +152,12 @@ def test_a_broken_or_absent_description(model, file):
 def test_an_impossible_request(model, options, cause):
     assert_refused(small_image(model, "-o", model.parent / "a.png", *options), cause)
     assert list(model.parent.iterdir()) == [model]
+
+
+@pytest.mark.parametrize("flag, value", [("-H", -8), ("--cfg", "nan"), ("--steps", "2.5")])
+def test_a_malformed_number_is_a_mistake_of_usage(flag, value, tmp_path):
+    result = run("linocut", *small_image("demo", "-o", tmp_path / "a.png", flag, value))
+    assert result.returncode == 2 and str(value) in result.stderr
 
 
 def test_the_largest_size_works_and_the_next_is_refused(model):

@@ -50,6 +50,7 @@ from foreign_references import (
     reference_stage,
     retrained,
 )
+from plain_transformers import load, velocities_with
 from programs import assert_refused, linocut, small_image
 from random_models import PROMPT
 from safetensors.torch import save_file
@@ -373,23 +374,11 @@ def test_padded_weights_take_their_size_from_the_model(folder_of, how, device, t
 
 
 def test_a_w8a8_folder_of_qwen_image(family_model, device, tmp_path):
-    from diffusers import QwenImage21Transformer2DModel
-
     name, case = "qwen-image-wide", reference_models.STAGE_CASES["qwen-image-wide"]["even"]
     source, inputs = family_model(name) / "transformer", reference_models.make_inputs(name, case)
     written = write_w8a8(tmp_path / "a", retrained(tensors_of(source)), source / "config.json")
-    model = QwenImage21Transformer2DModel.from_pretrained(source, dtype=torch.float32)
-
-    @torch.no_grad()
-    def velocity(dtype):
-        text, latent, time = (inputs[key].to(dtype) for key in ("text", "latent", "sigma"))
-        cells = case.height * case.width
-        slots = torch.arange(case.text_rows + cells // 4)[None] >= case.text_rows
-        arguments = latent.flatten(1).T[None], text[None], time, [[(1, case.height, case.width)]], slots
-        return holding(model, written, dtype)(*arguments).sample[0, -cells:].T
-
     found = linocut_stages(family_model(name), device, PROMPT, inputs, tmp_path, transformer=written.path)
-    assert_within_rounding(found["velocity"], velocity(torch.float32), velocity(torch.bfloat16))
+    assert_within_rounding(found["velocity"], *velocities_with(load(name, family_model(name)), written, inputs))
 
 
 def test_a_mixed_encoder_of_mage_flow(family_model, device, tmp_path):

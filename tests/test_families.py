@@ -1,10 +1,14 @@
-"""Holds Qwen-Image 2.1, Mage-Flow and MOSS-Image to recorded outputs of their references, by test_parity.py's rule."""
+"""Holds Qwen-Image 2.1, Mage-Flow and MOSS-Image to their references, by test_parity.py's rule."""
 
 import dataclasses
 
 import numpy as np
 import pytest
+import torch
+from foreign_references import holding
 from PIL import Image
+from plain_schemes import SCHEMES, make_layers_plain
+from plain_transformers import load, velocity_of
 from programs import draw, linocut
 from reference_models import IMAGE_CASES, PROMPT, SEED, STAGE_CASES, expected, make_inputs, sample
 from stages import MOST_DB_LOST, MOST_ERROR, error, linocut_stages, psnr
@@ -61,7 +65,7 @@ def test_decoding_in_fp32(run_stages, name, case, device):
     [
         ("qwen-image-wide", "final-norm", "encoded"),
         ("qwen-image-wide", "text-follows-sigma", "velocity"),
-        ("qwen-image-wide", "centre-rounded-down", "velocity"),
+        ("qwen-image-wide", "positions-reversed", "velocity"),
         ("mage-flow-wide", "no-final-norm", "encoded"),
         ("mage-flow-wide", "exact-time-features", "velocity"),
         ("mage-flow-wide", "zeros-in-windows", "decoded"),
@@ -115,16 +119,27 @@ def test_the_image_rule_catches(decibels_lost, name, case, setting, value):
     assert decibels_lost(name, case, "cpu", **{setting: value}) > MOST_DB_LOST
 
 
-@pytest.mark.parametrize("scheme", ["auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"])
+@pytest.mark.parametrize("name, case", every(STAGE_CASES, "m"))
+def test_the_plain_transformers_equal_their_authors(family_model, name, case):
+    found = velocity_of(load(name, family_model(name)), make_inputs(name, STAGE_CASES[name][case]))
+    assert error(sample(found), expected(name)[f"stages/{case}/velocity"]) < 1e-4
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
 @pytest.mark.parametrize("name", ["qwen-image-wide", "mage-flow-wide", "moss-image-wide"])
-def test_each_scheme_makes_a_sound_checkpoint(family_model, name, scheme, device, tmp_path):
+def test_each_scheme_stores_and_costs_what_its_definition_does(family_model, name, scheme, device, tmp_path):
     source, checkpoint = family_model(name), tmp_path / "checkpoint"
     (tmp_path / "prompts.txt").write_text("a red fox\na lazy dog\nsnow\nan old bridge at night\n")
     quick = "--steps", 2, "--cfg", 2, "--device", device
     options = "--calibration-prompts", tmp_path / "prompts.txt", "--calibration-size", 64, *quick
     linocut("quantize", "-m", source, "-o", checkpoint, "--scheme", scheme, *options)
-    report = linocut("verify", checkpoint, "--against", source, "-W", 64, "-H", 64, *quick)
-    assert report["passed"] and report["velocity_error"] > 0
+    model, inputs = load(name, source), make_inputs(name, STAGE_CASES[name]["large"])
+    exact = velocity_of(model, inputs)
+    make_layers_plain(model, checkpoint)
+    rounded = velocity_of(holding(model, None, torch.bfloat16), inputs, torch.bfloat16)
+    found = linocut_stages(checkpoint, device, PROMPT, inputs, tmp_path)["velocity"]
+    assert 0.7 <= error(found, exact) / error(rounded, exact) <= 1.2
+    assert linocut("verify", checkpoint, "--against", source, "-W", 64, "-H", 64, *quick)["passed"]
     if scheme in ("fp8", "fp8-weight-only"):
         draw(checkpoint, tmp_path / "a.png", "-H", 64, device=device)
         draw(source, tmp_path / "b.png", "-H", 64, "--quantize", scheme, device=device)

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 
+import plain_transformers
 import pytest
 import reference_models
 import torch
@@ -323,25 +324,21 @@ def random_factors(layer, outputs, inputs):
 @pytest.mark.parametrize("naming", ["diffusers", "kohya"])
 @pytest.mark.parametrize("family", ["qwen-image", "mage-flow", "moss-image"])
 def test_other_families_against_the_merged_weights(family_model, family, naming, device, tmp_path):
-    """Their references are only recorded, so the dense path that is held to them stands in."""
     name = f"{family}-wide"
     dense, factors = tensors_of(family_model(name) / "transformer"), {}
     for layer in linears(dense, lambda layer: True):
         factors |= (pair := random_factors(layer, *dense[f"{layer}.weight"].shape))
         a, b = (factor.float() for factor in pair.values())
         dense[f"{layer}.weight"] = dense[f"{layer}.weight"].float() + 0.75 * b @ a
-    save_file(dense, tmp_path / "merged.safetensors")
     path = tmp_path / "a.safetensors"
     save_file(NAMINGS["kohya"](fused(factors)) if naming == "kohya" else prefixed("transformer.", factors), path)
     inputs = reference_models.make_inputs(name, reference_models.STAGE_CASES[name]["even"])
-    found, merged = (
-        linocut_stages(family_model(name), device, PROMPT, inputs, tmp_path, **given)["velocity"]
-        for given in ({"loras": f"{path}:0.75"}, {"transformer": tmp_path / "merged.safetensors"})
-    )
-    ratio = error(found, merged) / reference_models.expected(name)["stages/even/velocity/bf16_error"].item()
-    print(f"ratio {ratio:.2f}")
-    assert ratio <= MOST_ERROR
-    assert error(reference_models.sample(merged), reference_models.expected(name)["stages/even/velocity"]) > 0.2
+    model = plain_transformers.load(name, family_model(name))
+    unchanged = plain_transformers.velocity_of(model, inputs)
+    exact, rounded = plain_transformers.velocities_with(model, Written(path, dense, {}), inputs)
+    found = linocut_stages(family_model(name), device, PROMPT, inputs, tmp_path, loras=f"{path}:0.75")["velocity"]
+    assert_within_rounding(found, exact, rounded)
+    assert error(unchanged, exact) > 0.2
 
 
 @pytest.mark.parametrize(

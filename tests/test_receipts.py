@@ -8,7 +8,8 @@ import pytest
 import reference_models
 from checkpoints import tensors_of
 from foreign_files import write_torchao_shards
-from foreign_references import pixels, retrained
+from foreign_references import assert_within_rounding, pixels, retrained
+from plain_transformers import load, velocities_with
 from programs import assert_refused, edit_json, linocut, small_image
 from safetensors.torch import save_file
 from stages import MOST_ERROR, error, linocut_stages
@@ -52,16 +53,11 @@ def remove(path, key):
     return value
 
 
-def test_a_variant_folder_computes_what_its_weights_do_when_dense(release, device, tmp_path):
-    """MOSS-Image's reference is only recorded, so the dense path that is held to it stands in."""
+def test_a_variant_folder_computes_what_its_weights_define(release, device, tmp_path):
     root, written = release
-    save_file(written.weights, tmp_path / "dense.safetensors")
     inputs = reference_models.make_inputs(MOSS, reference_models.STAGE_CASES[MOSS]["even"])
-    found, dense = (
-        linocut_stages(root / "model", device, "a fox", inputs, tmp_path, transformer=path)["velocity"]
-        for path in (root / "variant", tmp_path / "dense.safetensors")
-    )
-    assert error(found, dense) <= MOST_ERROR * reference_models.expected(MOSS)["stages/even/velocity/bf16_error"]
+    found = linocut_stages(root / "model", device, "a fox", inputs, tmp_path, transformer=root / "variant")
+    assert_within_rounding(found["velocity"], *velocities_with(load(MOSS, root / "model"), written, inputs))
 
 
 def test_a_variant_folder_as_the_model(folders, tmp_path):

@@ -11,69 +11,17 @@ import torch
 from checkpoints import E2M1, decode, layers_of, rotate, tensors_of
 from judge import CAPTIONS
 from PIL import Image
+from plain_schemes import SCHEMES, make_layers_plain
 from programs import ROOT, assert_refused, contents, draw, least_limit, linocut, run, small_image
 from random_models import PROMPT
 from safetensors.torch import load_file, save_file
 from stages import error, linocut_stages, make_inputs, psnr, reference_stages
 
-SCHEMES = ["auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"]
 QUICK = ["--calibration-size", 64, "--steps", 3, "--cfg", 1]
-# From each layer to the first of those that share its input.
-FIRST = {"to_k": "to_q", "to_v": "to_q", "w3": "w1", "k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
-
-
-def first_of(name):
-    parent, _, last = name.rpartition(".")
-    return f"{parent}.{FIRST.get(last, last)}"
 
 
 def quantize(model, output, scheme, *options, device="cpu"):
     return linocut("quantize", "-m", model, "-o", output, "--scheme", scheme, "--device", device, *options)
-
-
-def round_rows(x, scheme):
-    largest = x.abs().amax(-1, keepdim=True)
-    if scheme in ("int8", "nvfp4"):
-        return (x / largest * 127).round() * largest / 127
-    return (x / largest * 448).to(torch.float8_e4m3fn).double() * largest / 448
-
-
-def round_nvfp4(x):
-    blocks, scale = x.unflatten(1, (-1, 16)), x.abs().max() / 2688
-    scales = (blocks.abs().amax(-1, keepdim=True) / 6 / scale).to(torch.float8_e4m3fn).double() * scale
-    return (E2M1[((blocks / scales)[..., None] - E2M1).abs().argmin(-1)] * scales).flatten(1)
-
-
-class PlainLayer(torch.nn.Module):
-    """What a scheme is defined to compute, from the dense weight and the checkpoint's smoothing vector."""
-
-    def __init__(self, dense, scheme, smoothing):
-        super().__init__()
-        self.scheme, self.smoothing = scheme, smoothing
-        self.turn = rotate if scheme in ("int8", "nvfp4") else lambda x: x
-        weight = self.turn(dense.weight.double() / smoothing)
-        self.weight = round_nvfp4(weight) if scheme == "nvfp4" else round_rows(weight, scheme)
-
-    def forward(self, x):
-        y = self.turn(x.double() * self.smoothing)
-        return ((y if self.scheme == "fp8-weight-only" else round_rows(y, self.scheme)) @ self.weight.T).to(x.dtype)
-
-
-def with_plain_layers(pipeline, checkpoint):
-    pipeline = copy.deepcopy(pipeline)
-    for component in ("transformer", "text_encoder"):
-        model, layers = getattr(pipeline, component), layers_of(checkpoint, component)
-        model = getattr(model, "model", model)
-        stored = tensors_of(checkpoint / component)
-        for name, module in list(model.named_modules()):
-            if first_of(name) in layers:
-                smoothing = stored.get(f"{first_of(name)}.pre_quant_scale", torch.tensor(1)).double()
-                plain = PlainLayer(module, layers[first_of(name)]["scheme"], smoothing)
-                # Only values that FP32 puts on the other side of a tie may differ, each by one step.
-                differs = ~torch.isclose(decode(stored, name), plain.weight, rtol=1e-5, atol=0)
-                assert differs.double().mean() < 0.005, name
-                model.set_submodule(name, plain)
-    return pipeline
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -88,8 +36,10 @@ def test_a_scheme_stores_and_costs_what_its_definition_does(folder_of, name, sch
     dense = random_models.load(folder_of(name), torch.float32)
     inputs, prompt = make_inputs(dense, 20, 26, 18), PROMPT * 3
     exact = reference_stages(dense, prompt, inputs)
-    plain = with_plain_layers(dense, checkpoint)
-    for model in (plain.transformer, plain.text_encoder):
+    plain = copy.deepcopy(dense)
+    for component in ("transformer", "text_encoder"):
+        model = getattr(plain, component)
+        make_layers_plain(getattr(model, "model", model), checkpoint, component)
         torch.nn.Module.to(model, torch.bfloat16)
     rounded = reference_stages(plain, prompt, inputs)
     found = linocut_stages(checkpoint, device, prompt, inputs, tmp_path)
@@ -166,7 +116,7 @@ def test_8_bit_attention_adds_at_most_a_quarter_to_the_velocitys_error(device, t
     small = random_models.RECIPES["narrow"]
     shape = {"dim": 384, "n_heads": 3, "n_layers": 2, "n_refiner_layers": 0, "axes_dims": [32, 48, 48]}
     pipeline = random_models.build(random_models.Recipe(shape, small.encoder, small.vae))
-    for block, sharpness in zip(pipeline.transformer.layers, (3, 0.3), strict=True):
+    for block, sharpness in zip(pipeline.transformer.layers, (10, 0.3), strict=True):
         block.attention.norm_q.weight *= sharpness
     pipeline.save_pretrained(tmp_path / "dense")
     (tmp_path / "prompts.txt").write_text("a red fox\na lazy dog\n")
