@@ -33,7 +33,9 @@ class Plain(torch.nn.Module):
     def time(self, sigma, dtype, first, second, rounding=torch.float32):
         frequencies = (1e4 ** (-torch.arange(128) / 128)).to(rounding).float()
         angles = sigma.to(rounding).float() * frequencies * 1000
-        return self.get_submodule(second)(F.silu(self.get_submodule(first)(torch.cat([angles.cos(), angles.sin()]).to(dtype))))
+        return self.get_submodule(second)(
+            F.silu(self.get_submodule(first)(torch.cat([angles.cos(), angles.sin()]).to(dtype)))
+        )
 
 
 def rms(x, norm):

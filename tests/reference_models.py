@@ -1,6 +1,6 @@
-"""Small Qwen-Image 2.1, Mage-Flow and MOSS-Image folders, and the cases that their references were run on.
+"""Small Qwen-Image 2.1, Mage-Flow and MOSS-Image folders, and the cases that their references are run on.
 
-data/README.md gives the origin of the expected outputs. They hold only for these exact weights, inputs and cases.
+Qwen-Image's runs here. The others' outputs are recorded (data/README.md), for these exact weights, inputs and cases.
 """
 
 import functools
@@ -8,6 +8,7 @@ import json
 import math
 import re
 import shutil
+import tempfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,7 @@ class ImageCase:
     negative_prompt: str | None = None
     uncond_skip_layers: str | None = None
     vae_dtype: str | None = None
+    shift: float | None = None
 
 
 LONG = PROMPT + " x7" * 45
@@ -77,7 +79,11 @@ STAGE_CASES = {
 
 IMAGE_CASES = {
     "qwen-image-wide": {"plain": ImageCase(64, 64, 8, None), "guided": ImageCase(96, 64, 4, 3.5, "a lazy dog")},
-    "qwen-image-odd": {"plain": ImageCase(32, 96, 3, 1), "guided": ImageCase(64, 32, 4, 2, "a lazy dog")},
+    "qwen-image-odd": {
+        "plain": ImageCase(32, 96, 3, 1),
+        "guided": ImageCase(64, 32, 4, 2, "a lazy dog"),
+        "shifted": ImageCase(32, 64, 4, 1, shift=5),
+    },
     "qwen-image-turbo": {"plain": ImageCase(64, 96, None, None)},
     "mage-flow-wide": {
         "plain-even": ImageCase(64, 64, 4, 1),
@@ -108,7 +114,12 @@ def describe(name):
 
 @functools.cache
 def expected(name):
-    return load_file(data_path(name, ".safetensors"))
+    if not name.startswith("qwen-image"):
+        return load_file(data_path(name, ".safetensors"))
+    import qwen_reference
+
+    with tempfile.TemporaryDirectory() as folder:
+        return qwen_reference.expected(name, save(name, Path(folder)))
 
 
 def unfold(pattern):

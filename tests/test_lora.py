@@ -40,7 +40,7 @@ from foreign_references import (
 from programs import assert_refused, linocut, small_image
 from random_models import PROMPT
 from safetensors.torch import load_file, save_file
-from stages import MOST_DB_LOST, MOST_ERROR, error, linocut_stages, make_inputs, psnr
+from stages import MOST_DB_LOST, error, linocut_stages, make_inputs, psnr
 from test_schemes import QUICK, first_of
 
 QUERY = "layers.0.attention.to_q"

@@ -46,7 +46,10 @@ def test_each_stage_matches_diffusers(folder_of, device):
 
 @pytest.mark.parametrize("name", ["odd", "qwen-image-odd", "mage-flow-odd", "moss-image-odd"])
 def test_the_stages_give_the_whole_calls_pixels(folder_of, family_model, name, device):
-    pipeline, settings = open_model(family_model(name) if "-" in name else folder_of(name), device), SMALL | {"height": 64}
+    pipeline, settings = (
+        open_model(family_model(name) if "-" in name else folder_of(name), device),
+        SMALL | {"height": 64},
+    )
     whole = pipeline("a red fox", **settings).images[0].tobytes()
     assert pipeline.decode(pipeline.sample("a red fox", **settings)).tobytes() == whole
     encoded = [pipeline.encode(prompt) for prompt in ("a red fox", settings.pop("negative_prompt"))]

@@ -11,8 +11,7 @@ from foreign_files import write_torchao_shards
 from foreign_references import assert_within_rounding, pixels, retrained
 from plain_transformers import load, velocities_with
 from programs import assert_refused, edit_json, linocut, small_image
-from safetensors.torch import save_file
-from stages import MOST_ERROR, error, linocut_stages
+from stages import linocut_stages
 
 REVISION, OTHER_REVISION = "2c" * 20, "85" * 20
 RECEIPT, COMPLETE, MODEL_RECEIPT = "QUANTIZATION_RECEIPT.json", "COMPLETE.json", "model_receipt.json"

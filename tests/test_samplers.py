@@ -190,7 +190,8 @@ def test_impossible_levels_are_refused(options, words, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options, words", [(["--sampler", "ddim"], "euler"), (["--scheduler", "cosine"], "beta"), (["--sigmas", 1], "steps")]
+    "options, words",
+    [(["--sampler", "ddim"], "euler"), (["--scheduler", "cosine"], "beta"), (["--sigmas", 1], "steps")],
 )
 def test_unknown_and_conflicting_choices_are_named(options, words, tmp_path):
     result = run("linocut", *small_image("demo", "-o", tmp_path / "a.png", *options))

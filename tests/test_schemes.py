@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import random_models
 import torch
-from checkpoints import E2M1, decode, layers_of, rotate, tensors_of
+from checkpoints import layers_of
 from judge import CAPTIONS
 from PIL import Image
 from plain_schemes import SCHEMES, make_layers_plain
