@@ -16,7 +16,7 @@ TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content[0].tex
 
 
 class TextProcessor:
-    """Stands in for Qwen3VLProcessor, whose parts for pictures need torchvision."""
+    """Stands in for Qwen3VLProcessor, since the small folders have no configs for pictures."""
 
     def __init__(self, folder):
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, chat_template=TEMPLATE)
