@@ -1,4 +1,4 @@
-"""What Python and HTTP add to an image, and how busy the server keeps the engine.
+"""What Python, previews and HTTP add to an image, and how busy the server keeps the engine.
 
     python bench/interfaces.py MODEL [--size 1024] [--steps 8] [--device cuda]
 
@@ -16,6 +16,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import linocut
 
@@ -36,13 +37,24 @@ def report(name: str, draw: Callable[[str], float], runs: int) -> None:
 
 def time_python(options: argparse.Namespace) -> None:
     pipeline = linocut.Pipeline.from_pretrained(options.model, device=options.device)
+    settings: dict[str, Any] = {"width": options.size, "height": options.size, "steps": options.steps}
 
     def draw(prompt: str) -> float:
-        output = pipeline(prompt, width=options.size, height=options.size, num_inference_steps=options.steps)
+        output = pipeline(prompt, **settings)
         output.images[0].load()
         return output.seconds[0]
 
     report("Python, to a PIL image", draw, options.runs)
+
+    def seconds(preview: Callable[..., None] | None) -> float:
+        return pipeline(next(PROMPTS), preview=preview, **settings).seconds[0]
+
+    start = time.perf_counter()
+    first = seconds(lambda *_: None)
+    print(f"Fitting the previews' map: {(time.perf_counter() - start - first) * 1e3:.0f} ms")
+    # In turns, since a card slows as it warms.
+    shares = [seconds(lambda *_: None) / seconds(None) - 1 for _ in range(options.runs)]
+    print(f"A preview after each step: {statistics.median(shares):+.2%}")
 
 
 def time_server(options: argparse.Namespace, port: int) -> None:

@@ -54,11 +54,12 @@ def test_drawing_progress_and_the_gallery(page, tmp_path):
     with Server() as server:
         page.driver.get(server.url)
         page.wait_for("#model", "demo")
-        page.fill(width=32, height=48, steps=2, seed=5, prompt=prompt + Keys.ENTER)
+        page.find("[name=sampler] option[value=heun]").click()
+        page.fill(width=32, height=48, steps=2, seed=5, shift=2, prompt=prompt + Keys.ENTER)
         page.wait_for("#status", "Done")
         assert page.find("figcaption span").text == prompt and page.driver.title == "linocut"
         assert page.find("figure img").get_property("naturalHeight") == 48
-        assert page.newest_png() == draw("demo", tmp_path / "a.png", "-p", prompt)
+        assert page.newest_png() == draw("demo", tmp_path / "a.png", "-p", prompt, "--sampler", "heun", "--shift", 2)
 
         page.fill(width=17)
         page.find("button").click()
@@ -72,6 +73,9 @@ def test_drawing_progress_and_the_gallery(page, tmp_path):
         ahead.close()
         page.wait_for("#status", "of 400")
         assert page.find("progress").is_displayed()
+        WebDriverWait(page.driver, 60, 0.02).until(
+            lambda _: page.find("#preview img").get_property("naturalWidth") == 32
+        )
         page.find("button").click()
         page.wait_for("#status", "Stopped")
         assert server.wait_for(jobs_running=0)["jobs_total cancelled"] == 2

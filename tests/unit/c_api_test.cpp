@@ -51,4 +51,47 @@ TEST(CInterface, CancelsReportsAndGivesThePipelinesPixels) {
   linocut_free_image(image);
 }
 
+TEST(CInterface, TakesSettingsShowsPreviewsAndRunsEachStage) {
+  int previews = 0;
+  const linocut_observer observer{
+      .user = &previews, .preview = [](void* user, const linocut_image* image, int step, int) {
+        EXPECT_EQ(image->width, 4);
+        EXPECT_EQ(step, ++*static_cast<int*>(user));
+      }};
+  linocut_pipeline* pipeline = nullptr;
+  ASSERT_EQ(linocut_open("demo", nullptr, 0, &observer, &pipeline), LINOCUT_OK);
+  const linocut_option settings[] = {{"sampler", "heun"}, {"sigmas", "1,0.7,0.2"}, {"pace", "1"}};
+  linocut_request request{.prompt = "a red circle",
+                          .width = 32,
+                          .height = 48,
+                          .seed = 9,
+                          .settings = settings,
+                          .setting_count = 3};
+  linocut_array *text = nullptr, *latent = nullptr, *velocity = nullptr;
+  EXPECT_EQ(linocut_sample(pipeline, &request, nullptr, nullptr, &latent), LINOCUT_FAILED);
+  request.setting_count = 2;
+  linocut_image* image = nullptr;
+  ASSERT_EQ(linocut_encode(pipeline, &request, &text), LINOCUT_OK);
+  ASSERT_EQ(linocut_sample(pipeline, &request, text, nullptr, &latent), LINOCUT_OK);
+  ASSERT_EQ(linocut_unload(pipeline), LINOCUT_OK);
+  ASSERT_EQ(linocut_decode(pipeline, latent, &image), LINOCUT_OK);
+  ASSERT_EQ(linocut_velocity(pipeline, latent, 0.5, text, nullptr, 0, &velocity), LINOCUT_OK);
+  linocut_close(pipeline);
+  EXPECT_EQ(previews, 3);
+
+  linocut::Observer silent;
+  linocut::Pipeline other({{"demo"}}, silent);
+  const linocut::Request same{.prompt = "a red circle",
+                              .width = 32,
+                              .height = 48,
+                              .seed = 9,
+                              .sampler = "heun",
+                              .sigmas = {1, 0.7, 0.2}};
+  EXPECT_EQ(std::vector(image->rgb, image->rgb + 3 * 32 * 48), other.generate(same).image.pixels);
+  const auto slope = other.velocity(other.sample(same), 0.5, other.encode(same.prompt)).values;
+  EXPECT_EQ(std::vector(velocity->values, velocity->values + slope.size()), slope);
+  for (linocut_array* array : {text, latent, velocity}) linocut_free_array(array);
+  linocut_free_image(image);
+}
+
 }  // namespace

@@ -13,6 +13,7 @@
 #include "formats/containers/safetensors.h"
 #include "hash/digest.h"
 #include "linocut/error.h"
+#include "linocut/verify.h"
 
 namespace linocut {
 namespace {
@@ -153,6 +154,20 @@ TEST(Pipeline, GoesOnAfterCancelledHashing) {
     }
     for (int attempt = 0; attempt < 2; ++attempt) EXPECT_THROW(pipeline.load(), Error);
   }
+}
+
+TEST(Pipeline, LeavesItsProcessAbleToVerify) {
+  Observer silent;
+  Pipeline pipeline({{"demo"}}, silent);
+  draw(pipeline);
+  const fs::path checkpoint = fs::path(testing::TempDir()) / "verified";
+  quantize({{"demo"}, {Scheme::kFp8}}, checkpoint, /*replace=*/true, silent);
+  const Verification found = verify({.checkpoint = checkpoint,
+                                     .against = ModelSource{"demo"},
+                                     .prompts = {"a red circle"},
+                                     .request = {.width = 32, .height = 32, .steps = 2}},
+                                    silent);
+  EXPECT_GT(found.velocity_error.value(), 0);
 }
 
 TEST(Pipeline, CountsCalibrationAsLoading) {
