@@ -16,6 +16,10 @@ class Settings(TypedDict, total=False):
     num_inference_steps: int | None
     cfg: float | None
     guidance_scale: float | None
+    sampler: Literal["dpmpp_2m", "euler", "euler_ancestral", "heun", "res_multistep"] | None
+    scheduler: Literal["model", "simple", "beta", "karras", "sgm_uniform"] | None
+    shift: float | None
+    sigmas: Sequence[float] | None
     seed: int | None
     rng: Literal["cpu", "cuda"] | None
     num_images_per_prompt: int | None
