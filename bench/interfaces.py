@@ -37,7 +37,7 @@ def report(name: str, draw: Callable[[str], float], runs: int) -> None:
 
 def time_python(options: argparse.Namespace) -> None:
     pipeline = linocut.Pipeline.from_pretrained(options.model, device=options.device)
-    settings: dict[str, Any] = {"width": options.size, "height": options.size, "steps": options.steps}
+    settings: dict[str, Any] = {"width": options.size, "height": options.size, "num_inference_steps": options.steps}
 
     def draw(prompt: str) -> float:
         output = pipeline(prompt, **settings)

@@ -139,7 +139,9 @@ def test_each_scheme_stores_and_costs_what_its_definition_does(family_model, nam
     rounded = velocity_of(holding(model, None, torch.bfloat16), inputs, torch.bfloat16)
     found = linocut_stages(checkpoint, device, PROMPT, inputs, tmp_path)["velocity"]
     assert 0.7 <= error(found, exact) / error(rounded, exact) <= 1.2
-    assert linocut("verify", checkpoint, "--against", source, "-W", 64, "-H", 64, *quick)["passed"]
+    # Beside 10 MB of weights, the loader's own buffers bring Mage-Flow to the usual limit.
+    limit = "--max-load-ratio", 0.85
+    assert linocut("verify", checkpoint, "--against", source, "-W", 64, "-H", 64, *limit, *quick)["passed"]
     if scheme in ("fp8", "fp8-weight-only"):
         draw(checkpoint, tmp_path / "a.png", "-H", 64, device=device)
         draw(source, tmp_path / "b.png", "-H", 64, "--quantize", scheme, device=device)

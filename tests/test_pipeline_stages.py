@@ -10,6 +10,7 @@ import psutil
 import pytest
 import random_models
 import torch
+from judge import CAPTIONS
 from PIL import Image
 from programs import ROOT, assert_refused, draw, small_image
 from programs import linocut as command
@@ -18,7 +19,7 @@ from stages import MOST_ERROR, error, make_inputs, psnr, reference_stages
 
 import linocut
 
-SMALL = {"width": 32, "height": 48, "steps": 3, "cfg": 2, "seed": 5, "negative_prompt": "a lazy dog"}
+SMALL = {"width": 32, "height": 48, "num_inference_steps": 3, "cfg": 2, "seed": 5, "negative_prompt": "a lazy dog"}
 load = functools.cache(random_models.load)
 
 
@@ -93,18 +94,28 @@ def test_arrays_that_do_not_fit_are_refused(folder_of):
     assert pipeline.decode(latent.astype(np.float64)).size == (32, 48)
 
 
-def test_previews_approach_the_picture_and_leave_it_alone(device):
+def test_previews_leave_the_picture_alone(device):
     pipeline, seen = open_model("demo", device), []
-    prompt = "a red circle on a blue background"
-    picture = pipeline(prompt, seed=1, preview=lambda *shown: seen.append(shown)).images[0]
-    assert picture.tobytes() == pipeline(prompt, seed=1).images[0].tobytes()
-    assert [shown[1:] for shown in seen] == [(step, len(seen)) for step in range(1, len(seen) + 1)]
-    # By diffusers' decoder, and against the best that one flat colour can do.
-    vae = load(ROOT / "demo/model", torch.float32).vae
-    latent = torch.from_dlpack(pipeline.sample(prompt, seed=1))[None]
-    decoded = vae.decode(latent / vae.config.scaling_factor + vae.config.shift_factor).sample.detach().clamp(-1, 1)
-    small = (torch.nn.functional.avg_pool2d(decoded, 8)[0].permute(1, 2, 0).numpy() + 1) * 127.5
-    assert psnr(seen[-1][0], small) > psnr(small.mean((0, 1)), small) + 3
+    picture = pipeline("a red circle", seed=1, preview=lambda *shown: seen.append(shown)).images[0]
+    assert picture.tobytes() == pipeline("a red circle", seed=1).images[0].tobytes()
+    assert [shown[1:] for shown in seen] == [(step, 8) for step in range(1, 9)]
+
+
+@torch.no_grad()
+def test_the_last_preview_is_near_the_best_linear_map(device):
+    """That map is fitted to the very pictures, as diffusers decodes them."""
+    pipeline, vae, seen = open_model("demo", device), load(ROOT / "demo/model", torch.float32).vae, {}
+
+    def sample(prompt):
+        latent = pipeline.sample(prompt, seed=len(seen), preview=lambda image, *_: seen.update({prompt: image}))
+        return torch.from_dlpack(latent)
+
+    latents = torch.stack([sample(prompt) for prompt in CAPTIONS[::5]])
+    decoded = vae.decode(latents / vae.config.scaling_factor + vae.config.shift_factor).sample.clamp(-1, 1)
+    colours = (torch.nn.functional.avg_pool2d(decoded, 8).permute(0, 2, 3, 1).flatten(0, 2) + 1) * 127.5
+    cells = torch.nn.functional.pad(latents.permute(0, 2, 3, 1).flatten(0, 2), (0, 1), value=1)
+    best = psnr(cells @ torch.linalg.lstsq(cells, colours).solution, colours)
+    assert psnr(np.reshape(list(seen.values()), (-1, 3)), colours) > best - 1 > psnr(colours.mean(0), colours)
 
 
 @pytest.mark.parametrize("name", ["qwen-image-odd", "mage-flow-odd", "moss-image-odd"])
@@ -115,7 +126,7 @@ def test_every_family_has_previews(family_model, name, device):
 
 
 def test_the_command_line_and_the_server_show_the_same_previews(tmp_path):
-    seen, settings = [], {"steps": 4, "seed": 5, "cfg": 1}
+    seen, settings = [], {"num_inference_steps": 4, "seed": 5, "cfg": 1}
     open_model("demo")("a red fox", size="32x48", **settings, preview=lambda image, *_: seen.append(image.tobytes()))
     draw("demo", tmp_path / "a.png", "--steps", 4, "--preview", tmp_path / "live.png")
     assert Image.open(tmp_path / "live.png").tobytes() == seen[-1]

@@ -168,7 +168,8 @@ def test_every_interface_draws_the_same(folder_of, tmp_path):
     (tmp_path / "list.jsonl").write_text(json.dumps(QUICK | fields | {"cfg": 1}))
     linocut("generate", "-m", model, "--prompts", tmp_path / "list.jsonl", "--device", "cpu", "-o", tmp_path / "out")
     images = [Image.open(path) for path in (tmp_path / "out").glob("*.png")]
-    images += Pipeline.from_pretrained(model, device="cpu")(**QUICK | fields, cfg=1).images
+    keywords = {name: value for name, value in (QUICK | fields).items() if name != "steps"}
+    images += Pipeline.from_pretrained(model, device="cpu")(**keywords, num_inference_steps=5, cfg=1).images
     with Server(model=model) as server:
         images.append(Image.open(io.BytesIO(server.png(QUICK | fields | {"cfg": 1}))))
         status, answer = server.ask(QUICK | {"sampler": "ddim"})
