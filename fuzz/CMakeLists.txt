@@ -2,6 +2,7 @@
 foreach(name harness gguf pickle receipt request safetensors tokenizer)
   add_library(linocut_fuzz_${name}_code OBJECT ${name}.cpp)
   target_link_libraries(linocut_fuzz_${name}_code PUBLIC linocut_service)
+  linocut_cold(linocut_fuzz_${name}_code)
   if(LINOCUT_FUZZ AND NOT name STREQUAL harness)
     add_executable(linocut_fuzz_${name})
     target_link_libraries(linocut_fuzz_${name}

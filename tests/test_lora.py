@@ -37,11 +37,12 @@ from foreign_references import (
     retrained,
     rotate,
 )
+from plain_schemes import first_of
 from programs import assert_refused, linocut, small_image
 from random_models import PROMPT
 from safetensors.torch import load_file, save_file
 from stages import MOST_DB_LOST, error, linocut_stages, make_inputs, psnr
-from test_schemes import QUICK, first_of
+from test_schemes import QUICK
 
 QUERY = "layers.0.attention.to_q"
 KOHYA = [(r"lora_A", "lora_down"), (r"lora_B", "lora_up"), (r"\.(?=.*\.(lora_|alpha))", "_")]
@@ -229,9 +230,9 @@ def test_on_each_scheme(base, adapter, assert_effect_matches, scheme, device, tm
         Written(None, base.weights()),
     )
     for layer in large_layers(base):
-        if (chosen := layers[first_of(layer)]["scheme"]) != "none":
+        if (chosen := layers[first_of(layer, layers)]["scheme"]) != "none":
             weight, rotated = decode(stored, layer).float(), chosen in ("int8", "nvfp4")
-            smoothing = stored.get(f"{first_of(layer)}.pre_quant_scale", torch.tensor(1)).float()
+            smoothing = stored.get(f"{first_of(layer, layers)}.pre_quant_scale", torch.tensor(1)).float()
             activations = None if chosen == "fp8-weight-only" else "int8" if rotated else "fp8"
             how = written.arithmetic[layer] = Arithmetic(activations, smoothing, rotated * group_for(weight.shape[1]))
             written.weights[f"{layer}.weight"] = rotate(weight, how.group) * smoothing

@@ -1,6 +1,7 @@
 """`--vram-limit`: what the planner streams and tiles, and what that does to the picture."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -62,6 +63,8 @@ def test_the_planner_gives_way_in_order(device, tmp_path):
 
 def test_the_text_encoder_goes_first_and_the_peak_keeps_to_the_limit(device):
     """At full size, where the limit is more than a program's own footprint."""
+    if device == "cpu" and "LINOCUT_FULL_SIZE" not in os.environ:
+        pytest.skip("LINOCUT_FULL_SIZE is not set")
     options = ["--scheme", "fp8", "-W", 16, "-H", 16, "--steps", 1, "--runs", 1, "--prompt-tokens", 1]
     command = ["bench", "--synthetic", "z-image-turbo", *options, "--device", device]
     report = linocut(*command, "--vram-limit", "8G")
