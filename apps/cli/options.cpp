@@ -39,9 +39,9 @@ template <typename Integer, typename Target>
 CLI::Option* add_integer(CLI::App& command, const std::string& name, Target& to,
                          const std::string& help) {
   const auto parse = [&to, name](const std::string& text) {
-    const std::optional<Integer> value = number_in<Integer>(text);
-    if (!value) throw CLI::ValidationError(name, text + " is not a whole number in range");
-    to = *value;
+    if (!number_in<Integer>(text))
+      throw CLI::ValidationError(name, text + " is not a whole number in range");
+    to = Integer{*number_in<Integer>(text)};
   };
   return command.add_option_function<std::string>(name, parse, help)->type_name("N");
 }

@@ -83,7 +83,7 @@ Json task_of(const PipelineOptions& options, const Recipe& recipe,
 
 Json answer_probe(const Json& task, Observer& observer) {
   const auto options = task["options"].get<PipelineOptions>();
-  const auto recipe = task["recipe"].get<Recipe>();
+  auto recipe = task["recipe"].get<Recipe>();
   std::vector<Request> requests;
   for (const Json& given : task["requests"])
     requests.emplace_back(read_fields(given).request).seed = given["seed"];

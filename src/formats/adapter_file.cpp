@@ -101,7 +101,7 @@ class PeftSettings {
     return values_.contains(name) ? values_[name] : absent;
   }
 
-  const Json& by_pattern(const std::string& key, const char* name, const Json& usual) const {
+  Json by_pattern(const std::string& key, const char* name, const Json& usual) const {
     const Json& patterns = setting(key, name);
     if (!patterns.is_object()) return usual;
     const std::string layer = key.starts_with("base_model.model.")

@@ -90,7 +90,7 @@ struct Part {
 };
 
 template <typename Kind>
-Part part(std::string config, auto... settings) {
+Part part(std::string config, const auto&... settings) {
   return {Kind::kRole, std::move(config), Kind::infer, [=](const Config& own, WeightList& list) {
             return std::make_unique<Kind>(own, settings..., list);
           }};
