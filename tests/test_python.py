@@ -140,6 +140,7 @@ def test_another_thread_runs_meanwhile_and_ctrl_c_stops(demo):
         steps.append(ticks)
         signal.raise_signal(signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     steps = []
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
