@@ -46,7 +46,7 @@ layer(requests ON sampling USES ${CSV_LIBRARY})
 layer(pipeline ON image quantize requests)
 layer(evaluate ON pipeline USES ZLIB::ZLIB)
 layer(service ON pipeline)
-linocut_cold(linocut_hub linocut_catalog linocut_requests linocut_pipeline linocut_service linocut_library)
+linocut_cold(linocut_hub linocut_catalog linocut_requests linocut_pipeline linocut_service)
 
 target_include_directories(linocut_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(linocut_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)

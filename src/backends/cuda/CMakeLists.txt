@@ -1,16 +1,15 @@
 include(${PROJECT_SOURCE_DIR}/cmake/cutlass.cmake)
 
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
+set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 function(linocut_cuda_module name)
-  add_library(${name} MODULE ${ARGN}
-    backend.cpp device.cpp lookahead.cpp transfers.cpp gemm/schedule.cpp
-    attention/attention.cu attention/packed.cu
-    gemm/gated.cu gemm/linear.cu gemm/linear_f32.cu gemm/qkv.cu gemm/qkv_packed.cu
-    delta_rule.cu elementwise.cu expand.cu group_norm.cu mean_row.cu row_pass.cu softmax.cu)
+  add_library(${name} MODULE ${ARGN} ${kernels} backend.cpp device.cpp lookahead.cpp transfers.cpp gemm/schedule.cpp)
   # Both may be loaded at once, and they use the same names.
-  set_target_properties(${name} PROPERTIES UNITY_BUILD OFF CUDA_STANDARD 20
+  set_target_properties(${name} PROPERTIES CUDA_STANDARD 20
     CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
   target_include_directories(${name} SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
-  target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
+  target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;$ENV{LINOCUT_NVCC_FLAG}>")
   target_link_libraries(${name} PRIVATE linocut_core CUDA::cudart_static)
   install(TARGETS ${name} LIBRARY DESTINATION ${LINOCUT_MODULE_DIR})
 endfunction()
