@@ -36,7 +36,8 @@ def test_cpu_noise_equals_torch(seed, count):
 def test_cpu_noise_in_bf16_equals_that_of_pytorch_2_11():
     """Later versions round FP32 noise instead, and a seed's picture must not change with them."""
     for case, recorded in json.loads((ROOT / "tests/data/bf16-noise.json").read_text()).items():
-        assert hashlib.sha256(noise(*case.split(), kind="bf16")).hexdigest() == recorded, case
+        values = noise(*case.split(), kind="bf16") + 0  # PyTorch has no negative zeros
+        assert hashlib.sha256(values).hexdigest() == recorded, case
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
