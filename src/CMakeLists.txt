@@ -1,5 +1,3 @@
-find_package(fmt 9 REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -58,6 +56,7 @@ add_compile_definitions(PCRE2_CODE_UNIT_WIDTH=8 LINOCUT_LIBDIR_TO_PREFIX="${libd
 set_source_files_properties(core/convert.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 set_source_files_properties(sampling/noise.cpp PROPERTIES
   COMPILE_OPTIONS "-ffp-contract=off;-fno-math-errno;-fno-trapping-math")
+set_source_files_properties(core/convert.cpp sampling/noise.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 # Some builds of xxHash can pick the processor's widest vectors.
 include(CheckLibraryExists)
