@@ -39,9 +39,13 @@ std::string hints() {
 
 import os
 from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict, Union
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 PathLike = str | os.PathLike[str]
+Picture = Union[PathLike, bytes, "Image"]
 Scheme = Literal[{:?}]
 
 
@@ -72,6 +76,24 @@ Made to_python(Array array) {
   return {values->data(), shape.size(), shape.data(), owner};
 }
 
+// By the names of their fields. Pixels would be slow to pass as text.
+using Pictures = std::map<std::string, std::vector<Input>>;
+
+std::shared_ptr<const std::string> copy_of(const nb::bytes& bytes) {
+  return std::make_shared<std::string>(bytes.c_str(), bytes.size());
+}
+
+Input from_pixels(std::string name, std::pair<int, int> size, const nb::bytes& rgb,
+                  const nb::bytes& alpha, std::string parameters) {
+  const auto levels = [](const nb::bytes& bytes) {
+    const auto* first = static_cast<const uint8_t*>(bytes.data());
+    return std::vector(first, first + bytes.size());
+  };
+  return {.name = std::move(name),
+          .pixels = std::make_shared<Image>(size.first, size.second, levels(rgb),
+                                            std::move(parameters), levels(alpha))};
+}
+
 class Session {
  public:
   Session(const PipelineOptions& options, nb::handle target) : options_(options) {
@@ -82,16 +104,16 @@ class Session {
     listener_.call(target, [&] { pipeline_->load(); });
   }
 
-  void check(const std::string& json, nb::handle target) {
-    const Request request = to_series(json).request;
+  void check(const std::string& json, const Pictures& pictures, nb::handle target) {
+    const Request request = series_of(json, pictures).request;
     listener_.call(target, [&] {
       pipeline_->settle(request);
       for (const Lora& lora : request.loras) pipeline_->find(lora);
     });
   }
 
-  std::vector<Picture> generate(const std::string& json, nb::handle target) {
-    const Series series = to_series(json);
+  std::vector<Picture> generate(const std::string& json, const Pictures& given, nb::handle target) {
+    const Series series = series_of(json, given);
     std::vector<Picture> pictures;
     const auto keep = [&](Picture picture) { pictures.push_back(std::move(picture)); };
     listener_.call(target, [&] { draw_series(series, *pipeline_, keep); });
@@ -104,9 +126,13 @@ class Session {
         called(target, [&] { return pipeline_->encode(request.prompt, request.loras); }));
   }
 
-  Made sample(const std::string& json, const Given& prompt, const Given& negative,
-              nb::handle target) {
-    Series series = to_series(json);
+  Made encode_image(const Input& image, nb::handle target) {
+    return to_python(called(target, [&] { return pipeline_->encode_image(image); }));
+  }
+
+  Made sample(const std::string& json, const Pictures& pictures, const Given& prompt,
+              const Given& negative, nb::handle target) {
+    Series series = series_of(json, pictures);
     if (series.count != 1) throw Error("sample() gives one latent. Call it for each seed.");
     series.request.seed = series.first_seed();
     const Array arrays[] = {to_array(prompt), to_array(negative)};
@@ -143,6 +169,14 @@ class Session {
   }
 
  private:
+  Series series_of(const std::string& json, Pictures pictures) const {
+    Series series = to_series(json);
+    for (const Input& mask : pictures["mask_image"]) series.request.mask = mask;
+    std::ranges::copy(pictures["references"], std::back_inserter(series.request.references));
+    pipeline_->add_pictures(series.request, pictures["image"]);
+    return series;
+  }
+
   template <typename Work>
   std::invoke_result_t<Work> called(nb::handle target, const Work& work) {
     std::invoke_result_t<Work> result;
@@ -171,14 +205,17 @@ class Served {
 // One request and its response.
 class Exchange {
  public:
-  Exchange(std::string method, std::string path, std::string peer, Names headers,
-           const nb::bytes& body)
-      : request_{std::move(method),
-                 std::move(path),
-                 std::move(peer),
-                 std::move(headers),
-                 {body.c_str(), body.size()},
-                 [this] { return left_ || calls_have_ended(); }} {}
+  Exchange(std::string method, std::string path, std::string peer, Names headers)
+      : request_{
+            std::move(method), std::move(path), std::move(peer), std::move(headers), "", [this] {
+              return left_ || calls_have_ended();
+            }} {}
+
+  size_t most_bytes(Served& served) const { return served.service().most_bytes_of(request_); }
+  void set_body(const nb::bytes& body) { request_.body.assign(body.c_str(), body.size()); }
+  void add_part(std::string name, const nb::bytes& value) {
+    request_.form.push_back({std::move(name), {value.c_str(), value.size()}});
+  }
 
   void answer(Served& served) {
     in_turn([&] { response = served.service().answer(request_); });
@@ -225,6 +262,11 @@ void bind_errors(nb::module_& module) {
 
 void bind_pipeline(nb::module_& module) {
   nb::class_<PipelineOptions>(module, "Options").def(nb::new_(&to_options));
+  nb::class_<Input>(module, "Input")
+      .def_static("from_file", [](const fs::path& path) { return Input{path}; })
+      .def_static("from_bytes", [](const std::string& name,
+                                   const nb::bytes& bytes) { return Input{name, copy_of(bytes)}; })
+      .def_static("from_pixels", from_pixels);
   nb::class_<Picture>(module, "Picture")
       .def_ro("seed", &Picture::seed)
       .def_ro("cut_tokens", &Picture::cut_tokens)
@@ -246,7 +288,9 @@ void bind_pipeline(nb::module_& module) {
       .def("check", &Session::check)
       .def("generate", &Session::generate)
       .def("encode", &Session::encode)
-      .def("sample", &Session::sample, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg())
+      .def("encode_image", &Session::encode_image)
+      .def("sample", &Session::sample, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+           nb::arg())
       .def("decode", &Session::decode)
       .def("velocity", &Session::velocity)
       .def("unload", &Session::unload)
@@ -266,7 +310,6 @@ void bind_pipeline(nb::module_& module) {
 
 void bind_service(nb::module_& module) {
   using service::Options;
-  module.attr("MAX_BODY_BYTES") = service::kMaxBodyBytes;
   nb::class_<Options>(module, "ServiceOptions")
       .def(nb::new_([](const PipelineOptions& pipeline, const std::string& defaults) {
         return Options{pipeline, to_series(defaults).request};
@@ -287,7 +330,10 @@ void bind_service(nb::module_& module) {
       });
   module.def("is_loopback", service::is_loopback);
   nb::class_<Exchange>(module, "Exchange")
-      .def(nb::init<std::string, std::string, std::string, Names, const nb::bytes&>())
+      .def(nb::init<std::string, std::string, std::string, Names>())
+      .def("most_bytes", &Exchange::most_bytes)
+      .def("set_body", &Exchange::set_body)
+      .def("add_part", &Exchange::add_part)
       .def("answer", &Exchange::answer, nb::keep_alive<1, 2>())
       .def("leave", &Exchange::leave)
       .def_prop_ro("status", [](const Exchange& own) { return own.response.status; })

@@ -47,6 +47,14 @@ def family_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def editing_model(tmp_path_factory):
+    """A small "qwen-image" or "mage-flow" that edits."""
+    import edit_models
+
+    return functools.cache(lambda family: edit_models.save(family, tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(scope="session")
 def base(tmp_path_factory):
     """The dense Z-Image that other programs quantize and adapt."""
     import foreign_references

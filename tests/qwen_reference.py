@@ -3,12 +3,13 @@
 import contextlib
 
 import diffusers
+import edit_models
 import numpy as np
 import torch
 import transformers
 from plain_transformers import velocity_of
 from programs import run
-from reference_models import IMAGE_CASES, PROMPT, SEED, STAGE_CASES, describe, make_inputs, sample
+from reference_models import IMAGE_CASES, PROMPT, SEED, STAGE_CASES, ImageCase, describe, make_inputs, sample
 from stages import error, psnr
 
 # The pipeline uses it only to measure the system turn.
@@ -59,11 +60,15 @@ def run_stages(pipeline, prompt, inputs):
     return found | {"decoded": vae.decode(latent[None, :, None]).sample[0, :, 0].permute(1, 2, 0)}
 
 
-def draw(pipeline, case):
-    shape = pipeline.transformer.config.in_channels, case.height // 16 * case.width // 16
+def noise_for(pipeline, width, height):
+    shape = pipeline.transformer.config.in_channels, height // 16 * width // 16
     # PyTorch 2.11's BF16 noise, to which test_noise.py holds this, and which later versions no longer give.
     raw = run("linocut_test_noise", SEED, shape[0] * shape[1], "bf16", text=False).stdout
-    noise = torch.tensor(np.frombuffer(raw, np.float32)).view(2, *shape)[:1].mT
+    return torch.tensor(np.frombuffer(raw, np.float32)).view(2, *shape)[:1].mT
+
+
+def draw(pipeline, case, prompt=PROMPT, pictures=None, **more):
+    noise = noise_for(pipeline, case.width, case.height)
     own = pipeline.scheduler
     if case.shift:
         pipeline.scheduler = own.from_config(own.config, use_dynamic_shifting=False, shift=case.shift)
@@ -74,7 +79,9 @@ def draw(pipeline, case):
 
     with pipeline.transformer.time_text_embed.register_forward_pre_hook(unrounded_sigma):
         settings = {"width": case.width, "height": case.height, "num_inference_steps": case.steps or 40}
-        image = pipeline(PROMPT, None, case.negative_prompt, case.cfg or 1, latents=noise, **settings).images[0]
+        image = pipeline(
+            prompt, pictures, case.negative_prompt, case.cfg or 1, latents=noise, **settings | more
+        ).images[0]
     pipeline.scheduler = own
     return torch.tensor(np.asarray(image))
 
@@ -122,4 +129,74 @@ def expected(name, folder):
     for case, settings in IMAGE_CASES[name].items():
         exact, rounded = (draw(pipeline, settings) for pipeline in pipelines)
         outputs |= {f"images/{case}": exact, f"images/{case}/bf16_psnr": torch.tensor(psnr(rounded, exact))}
+    return outputs
+
+
+def edit(pipeline, case):
+    """The image, and each stage on the way to its first velocity."""
+    found, pictures = {}, [edit_models.picture(*shape) for shape in case.references]
+    size = ImageCase(case.width or 256, case.height or 256, case.steps, case.cfg, case.negative_prompt)
+    cells = size.width * size.height // 256
+
+    def see(_, given, options, output):
+        rows = options["grid_thw"][-1].prod() // 4
+        found["seen"] = torch.cat([layer[-rows:] for layer in (output.pooler_output, *output.deepstack_features)])
+
+    def predict(_, given, options, output):
+        last = np.prod(options["img_shapes"][0][-2])
+        found.setdefault("encoded", options["encoder_hidden_states"][0][~options["img_mask"][0, : -cells // 4]])
+        found.setdefault("latent", options["hidden_states"][0, -cells - last : -cells])
+        found.setdefault("velocity", output[0][0, -cells:].T)
+
+    tower = pipeline.text_encoder.model.visual
+    with (
+        tower.register_forward_hook(see, with_kwargs=True),
+        pipeline.transformer.register_forward_hook(predict, with_kwargs=True),
+    ):
+        sides = {"width": case.width, "height": case.height, "output_resolution": case.reference_size}
+        image = draw(pipeline, size, edit_models.INSTRUCTION, pictures, **sides)
+    return found, image
+
+
+@contextlib.contextmanager
+def pictures_in_line(pipeline):
+    def in_line(_, given):
+        return given[0], torch.arange(given[0].shape[1]).expand(3, 1, -1)
+
+    with pipeline.text_encoder.model.language_model.rotary_emb.register_forward_pre_hook(in_line):
+        yield "encoded"
+
+
+@contextlib.contextmanager
+def tower_axes_swapped(pipeline):
+    with pipeline.text_encoder.model.visual.rotary_emb.register_forward_pre_hook(
+        lambda _, given: (given[0], given[1].flip(-1))
+    ):
+        yield "seen"
+
+
+@contextlib.contextmanager
+def references_on_their_side(pipeline):
+    def turned(_, given):
+        return [(1, width, height) for _, height, width in given[0][:-1]] + given[0][-1:], *given[1:]
+
+    with pipeline.transformer.pos_embed.register_forward_pre_hook(turned):
+        yield "velocity"
+
+
+@torch.no_grad()
+def expected_edits(folder):
+    pipelines, outputs = [load("qwen-image-wide", folder, dtype) for dtype in (torch.float32, torch.bfloat16)], {}
+    for pipeline in pipelines:
+        pipeline.processor = edit_models.processor_for(pipeline.processor.tokenizer)
+    for name, case in edit_models.CASES["qwen-image"].items():
+        (exact, image), (rounded, rounded_image) = (edit(pipeline, case) for pipeline in pipelines)
+        outputs |= {f"images/{name}": image, f"images/{name}/bf16_psnr": torch.tensor(psnr(rounded_image, image))}
+        outputs[f"noise/{name}"] = noise_for(pipelines[0], *image.shape[1::-1])[0].T
+        for stage in exact:
+            outputs |= measured(f"stages/{name}/{stage}", exact[stage], rounded[stage])
+    for mistake in (pictures_in_line, tower_axes_swapped, references_on_their_side):
+        with mistake(pipelines[0]) as stage, mistake(pipelines[1]):
+            wrong = [edit(pipeline, edit_models.CASES["qwen-image"]["two"])[0][stage] for pipeline in pipelines]
+        outputs |= measured("mistakes/" + mistake.__name__.replace("_", "-"), *wrong)
     return outputs

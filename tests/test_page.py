@@ -1,12 +1,16 @@
 """The server's page, in headless Chromium."""
 
 import base64
+import io
 import shutil
 
+import numpy as np
 import pytest
+from edit_models import picture
+from PIL import Image
 from programs import draw
 from selenium import webdriver
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 from serving import SLOW, Server
 
@@ -106,3 +110,52 @@ def test_a_page_of_another_site_draws_nothing(page):
             server.url,
         )
         assert server.wait_for(**{"responses_total 403": 1})["images_total"] == 0
+
+
+BRING = """
+const data = new DataTransfer();
+data.items.add(new File([Uint8Array.from(arguments[1])], "photo.png", {type: "image/png"}));
+const [kind, key] = arguments[0] === "drop" ? [DragEvent, "dataTransfer"] : [ClipboardEvent, "clipboardData"];
+document.body.dispatchEvent(new kind(arguments[0], {[key]: data, bubbles: true}));
+"""
+
+
+def test_pictures_masks_and_sending_a_result_back(page, tmp_path):
+    def shown(width):
+        script = "return document.querySelector('#pictures img')?.naturalWidth"
+        WebDriverWait(page.driver, 30, 0.02).until(lambda driver: driver.execute_script(script) == width)
+
+    def drawn(count):
+        page.find("button").click()
+        WebDriverWait(page.driver, 30, 0.02).until(
+            lambda driver: len(driver.find_elements("css selector", "figure")) == count
+        )
+        page.wait_for("#status", "Done")
+        png = page.newest_png()
+        shutil.rmtree(page.downloads)
+        return png
+
+    with Server() as server:
+        page.driver.get(server.url)
+        page.wait_for("#model", "demo")
+        for event, width in ("drop", 40), ("paste", 50):
+            picture(width, 48).save(tmp_path / "source.png")
+            page.driver.execute_script(BRING, event, list((tmp_path / "source.png").read_bytes()))
+            shown(width)
+        (source := picture(128, 96)).save(tmp_path / "source.png")
+        page.find("[name=files]").send_keys(str(tmp_path / "source.png"))
+        shown(128)
+        page.fill(steps=2, seed=5, prompt="a red fox")
+        page.driver.execute_script("document.forms[0].elements.brush.value = 20")
+        ActionChains(page.driver).move_to_element_with_offset(
+            page.find("canvas"), -40, 20
+        ).click_and_hold().move_by_offset(20, 0).release().perform()
+        (tmp_path / "result.png").write_bytes(drawn(1))
+        changed = (np.asarray(Image.open(tmp_path / "result.png")) != np.asarray(source)).any(2)
+        assert changed[62:74, 24:44].mean() > 0.99 and not changed[:40].any() and not changed[:, 72:].any()
+
+        page.find("figure a.edit").click()
+        shown(128)
+        page.fill(strength=0.5)
+        again = draw("demo", tmp_path / "a.png", "-i", tmp_path / "result.png", "--strength", 0.5, "-W", 128, "-H", 96)
+        assert Image.open(io.BytesIO(drawn(2))).tobytes() == Image.open(io.BytesIO(again)).tobytes()

@@ -14,6 +14,7 @@ import ray
 from programs import contents, draw
 from ray import serve
 from serving import QUICK, SLOW, Client, free_port
+from test_edits_route import check_edits, with_pictures
 from test_lora import Adapter, large_layers
 
 import linocut.ray
@@ -66,14 +67,17 @@ def test_a_batch_outlives_a_killed_worker(tmp_path):
 
 
 def test_a_lora_is_the_callers_and_one_failure_loses_no_other_image(base, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(with_pictures(tmp_path))
     Adapter(base.pipeline.transformer, large_layers(base)).save(tmp_path / "a.safetensors")
-    lines = [{"prompt": "b", "loras": ["prompts.jsonl"]}, QUICK | {"cfg": 1, "loras": ["a.safetensors"]}]
+    lines = [
+        {"prompt": "b", "loras": ["prompts.jsonl"]},
+        QUICK | {"cfg": 1, "loras": ["a.safetensors"], "image": "source.jpg"},
+    ]
     (tmp_path / "prompts.jsonl").write_text("\n".join(map(json.dumps, lines)))
     with pytest.raises(linocut.Error, match="1 of 2 images.*00001"):
         linocut.ray.generate(base.folder, "prompts.jsonl", "out", device="cpu")
     assert list(contents(tmp_path / "out").values()) == [
-        draw(base.folder, tmp_path / "a.png", "--lora", "a.safetensors")
+        draw(base.folder, tmp_path / "a.png", "--lora", "a.safetensors", "-i", "source.jpg")
     ]
 
 
@@ -110,6 +114,7 @@ def test_the_deployment_answers_as_the_server_does(tmp_path):
         assert [model.id for model in client.models.list()] == ["demo"] and b"<textarea" in server.ask(path="/")[1]
         assert server.ask(QUICK | {"n": 5})[0] == 400 and server.ask(b" " * (2 << 20))[0] == 413
         assert server.ask(QUICK, Origin="https://other.example")[0] == 403
+        check_edits(server, with_pictures(tmp_path))
 
         for stream in (False, True):
             leaving = [server.begin(SLOW | {"stream": stream}) for _ in range(4)]

@@ -49,7 +49,7 @@ Report run_inspect(const Arguments& arguments, Terminal& /*terminal*/) {
 Report run_bench(const Arguments& arguments, Terminal& terminal) {
   BenchmarkOptions options = arguments.benchmark;
   options.request = arguments.series.request;
-  const auto [model, settings, medians, first_image_s, usage, profile] =
+  const auto [model, settings, medians, first_image_s, usage, profile, read_s, again_s] =
       benchmark(arguments.pipeline, options, terminal);
   const bool synthetic = arguments.pipeline.source.synthetic;
 
@@ -68,6 +68,12 @@ Report run_bench(const Arguments& arguments, Terminal& terminal) {
       usage.device_name, medians.encode_s * 1e3, medians.step_s * 1e3, medians.decode_s * 1e3,
       medians.image_s, options.runs, usage.load_s, first_image_s, gigabytes(usage.load_peak_bytes),
       gigabytes(usage.peak_bytes));
+  if (again_s > 0) {
+    report.fields.update({{"read_s", read_s}, {"again_s", again_s}});
+    report.text += fmt::format(
+        "  pictures: read {:.1f} ms beforehand, VAE {:.1f} ms; with a new prompt, image {:.3f} s\n",
+        read_s * 1e3, medians.pictures_s * 1e3, again_s);
+  }
   if (options.profile) add_profile(profile, report);
   return report;
 }

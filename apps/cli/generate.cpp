@@ -22,7 +22,10 @@ fs::path numbered(const fs::path& path, int number) {
 // Only a name that the user gave may replace a file.
 class Outputs {
  public:
-  Outputs(const std::string& output, int count) : given_(output), count_(count) {
+  Outputs(const std::string& output, int count, std::span<const fs::path> inputs)
+      : given_(output), count_(count) {
+    for (int i = 1; i <= count && !inputs.empty(); ++i)
+      check_not_an_input(count == 1 ? given_ : numbered(given_, i), inputs);
     check_writable(output.empty() ? numbered(kDefault, 0) : given_);
   }
 
@@ -131,8 +134,12 @@ Report run_batch(const Arguments& arguments, Terminal& terminal) {
 }  // namespace
 
 Report run_generate(const Arguments& arguments, Terminal& terminal) {
+  Series series = arguments.series;
+  std::vector<fs::path> inputs;
+  for (const Input* input : inputs_of(series.request)) inputs.emplace_back(input->name);
   if (!arguments.preview.empty()) {
     check_writable(arguments.preview);
+    check_not_an_input(arguments.preview, inputs);
     const auto real = [](const fs::path& path) {
       return fs::weakly_canonical(fs::current_path() / path);
     };
@@ -142,8 +149,7 @@ Report run_generate(const Arguments& arguments, Terminal& terminal) {
   terminal.preview_into(arguments.preview);
   if (!arguments.prompts.empty()) return run_batch(arguments, terminal);
   const Stopwatch watch;
-  Outputs outputs(arguments.output, arguments.series.count);
-  Series series = arguments.series;
+  Outputs outputs(arguments.output, series.count, inputs);
   series.seed = series.first_seed();
   series.request.prompt = prompt_from(series.request.prompt);
   take_lora_tags(series.request);

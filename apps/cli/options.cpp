@@ -137,7 +137,7 @@ void add_fields(CLI::App& command, Arguments& arguments,
     };
     auto* option = command.add_option_function<std::vector<std::string>>(flags, set, field.help);
     option->type_name(field.codec.type)->allow_extra_args(false);
-    if (field.name != std::string_view("loras")) option->expected(1);
+    if (!field.codec.repeats()) option->expected(1);
   }
   command.add_option("--device", arguments.pipeline.device,
                      "auto, cpu, cuda, cuda:N or cuda-portable [auto]");
@@ -275,6 +275,8 @@ void add_bench(CLI::App& command, Arguments& arguments) {
   add_fields(command, arguments, all_but({"prompt", "negative_prompt", "seed", "rng", "n"}));
   BenchmarkOptions& options = arguments.benchmark;
   add_integer<int>(command, "--prompt-tokens", options.prompt_tokens, "Of each random prompt [26]");
+  add_integer<int>(command, "--references", options.references,
+                   "Made-up pictures to edit from, of the image's size [0]");
   add_integer<int>(command, "--runs", options.runs, "Timed images, after one that warms up [5]");
   command.add_flag("--profile", options.profile, "Also time each operation");
 }
@@ -299,7 +301,9 @@ void add_serve(CLI::App& command, Arguments& arguments) {
       .add_option_function<std::vector<std::string>>(
           "--lora", offer, "[NAME=]FILE that requests may ask for by name, and may be repeated")
       ->allow_extra_args(false);
-  add_fields(command, arguments, all_but({"prompt", "seed", "n", "loras"}));
+  add_fields(command, arguments,
+             all_but({"prompt", "seed", "n", "loras", "image", "strength", "mask", "references",
+                      "reference_size"}));
   add_running(command, arguments, "--quantize");
   const auto add_limit = [&](const char* flag, int& limit, int least, const char* what) {
     add_integer<int>(command, flag, limit, fmt::format("{} [{}]", what, limit))

@@ -100,6 +100,7 @@ double gigabytes(int64_t bytes) { return std::round(bytes / 1e6) / 1e3; }
 
 Fields timing_fields(const Timings& timings) {
   return {{"encode_s", timings.encode_s},
+          {"pictures_s", timings.pictures_s},
           {"step_s", timings.step_s},
           {"decode_s", timings.decode_s},
           {"image_s", timings.image_s}};
@@ -164,6 +165,10 @@ Report model_report(const ModelInfo& model) {
     weights += component.resident_bytes;
   }
   if (whole) {
+    std::vector<std::string> titles;
+    std::ranges::transform(model.readers, std::back_inserter(titles), title_of);
+    if (!titles.empty()) report.text += fmt::format("For pictures: {}\n", fmt::join(titles, ", "));
+    report.fields["picture_parts"] = model.readers;
     report.fields.update(
         {{"weights_gb", gigabytes(weights)}, {"working_gb", gigabytes(model.working_bytes)}});
     report.text +=

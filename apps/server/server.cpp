@@ -19,6 +19,7 @@ constexpr unsigned kMaxConnections = 512;
 constexpr unsigned kClosingConnections = 64;
 constexpr auto kIdle = 30s;
 constexpr auto kWholeRequest = 10s;  // from the end of its first line
+constexpr auto kWholeUpload = 120s;
 constexpr double kSecondsToDeliver = 10;
 // A client that is cut off while it sends may never see the refusal, so this much is read and
 // dropped.
@@ -27,6 +28,9 @@ constexpr size_t kMostDropped = 64 << 20;
 struct Exchange {
   service::HttpRequest request;
   service::HttpResponse response;
+  size_t most_bytes = 0;
+  std::unique_ptr<MHD_PostProcessor, MHD_Result (*)(MHD_PostProcessor*)> form{
+      nullptr, MHD_destroy_post_processor};
   size_t received = 0;
   size_t sent = 0;  // of the body's current part
   bool is_whole = false;
@@ -52,7 +56,23 @@ void* note_first_line(void* shared, const char* /*uri*/, MHD_Connection* connect
   return nullptr;
 }
 
-std::unique_ptr<Exchange> begin(MHD_Connection* connection, const char* method, const char* path) {
+MHD_Result add_to_form(void* request, MHD_ValueKind /*kind*/, const char* name,
+                       const char* /*file*/, const char* /*type*/, const char* /*encoding*/,
+                       const char* data, uint64_t offset, size_t count) try {
+  constexpr size_t kMostParts = 1000;
+  auto& form = static_cast<service::HttpRequest*>(request)->form;
+  if (name == nullptr || form.size() > kMostParts) return MHD_NO;
+  // A part may first be announced without any of its bytes.
+  if (form.empty() || (offset == 0 && !(form.back().first == name && form.back().second.empty())))
+    form.emplace_back(name, "");
+  form.back().second.append(data, count);
+  return MHD_YES;
+} catch (const std::exception&) {
+  return MHD_NO;
+}
+
+std::unique_ptr<Exchange> begin(MHD_Connection* connection, const char* method, const char* path,
+                                Server::Shared& shared) {
   const int socket = socket_of(connection);
   auto exchange = std::make_unique<Exchange>();
   exchange->request = {
@@ -70,7 +90,22 @@ std::unique_ptr<Exchange> begin(MHD_Connection* connection, const char* method, 
     return MHD_YES;
   };
   MHD_get_connection_values(connection, MHD_HEADER_KIND, keep, &exchange->request);
+  exchange->most_bytes = shared.service.most_bytes_of(exchange->request);
+  if (exchange->most_bytes <= service::kMaxBodyBytes) return exchange;
+  shared.connections.wait_for_client(socket, kWholeUpload);
+  if (lowered(exchange->request.header("content-type")).starts_with("multipart/"))
+    exchange->form.reset(
+        MHD_create_post_processor(connection, 64 << 10, add_to_form, &exchange->request));
   return exchange;
+}
+
+// A form is parsed once it is known to be whole and within the limit. A malformed one stays empty.
+void parse_form(Exchange& exchange) {
+  if (!exchange.form || exchange.received > exchange.most_bytes) return;
+  const std::string body = std::exchange(exchange.request.body, {});
+  const bool parsed = MHD_post_process(exchange.form.get(), body.data(), body.size()) == MHD_YES;
+  if (MHD_destroy_post_processor(exchange.form.release()) != MHD_YES || !parsed)
+    exchange.request.form.clear();
 }
 
 ssize_t read_stream(void* state, uint64_t /*position*/, char* to, size_t room) try {
@@ -92,6 +127,7 @@ MHD_Result answer(MHD_Connection* connection, Exchange& exchange, Server::Shared
   exchange.is_whole = true;
   ++shared.unanswered;
   shared.connections.keep(socket_of(connection));
+  parse_form(exchange);
   auto& [status, headers, body, more] = exchange.response = shared.service.answer(exchange.request);
   // Only pictures may take as long as they need to arrive.
   if (status != MHD_HTTP_OK || exchange.request.method != MHD_HTTP_METHOD_POST)
@@ -112,14 +148,14 @@ MHD_Result answer(MHD_Connection* connection, Exchange& exchange, Server::Shared
 MHD_Result receive(void* shared, MHD_Connection* connection, const char* path, const char* method,
                    const char* /*version*/, const char* part, size_t* bytes, void** state) try {
   if (*state == nullptr) {
-    *state = begin(connection, method, path).release();
+    *state = begin(connection, method, path, *static_cast<Server::Shared*>(shared)).release();
     return MHD_YES;
   }
   Exchange& exchange = *static_cast<Exchange*>(*state);
   if (*bytes == 0) return answer(connection, exchange, *static_cast<Server::Shared*>(shared));
-  if (exchange.received <= service::kMaxBodyBytes) exchange.request.body.append(part, *bytes);
+  if (exchange.received <= exchange.most_bytes) exchange.request.body.append(part, *bytes);
   exchange.received += std::exchange(*bytes, 0);
-  return exchange.received > kMostDropped ? MHD_NO : MHD_YES;
+  return exchange.received > exchange.most_bytes + kMostDropped ? MHD_NO : MHD_YES;
 } catch (const std::exception&) {
   return MHD_NO;
 }

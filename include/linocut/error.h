@@ -16,6 +16,18 @@ class TooLarge : public Error {
   using Error::Error;
 };
 
+// One of a request's pictures is at fault. The message names it as the request does.
+class BadPicture : public Error {
+ public:
+  using Error::Error;
+};
+
+// The model's files lack a part that only pictures need, so it can still draw from text.
+class LacksPart : public Error {
+ public:
+  using Error::Error;
+};
+
 // Every later request to this pipeline will fail too.
 class Unrecoverable : public Error {
  public:

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,21 @@ struct Image {
   std::vector<uint8_t> alpha;   // [height, width], or empty
 };
 
-// Any PNG of up to 2^26 pixels, as its stored colours, with no alpha if all is opaque. Gamma and
-// text are ignored, and a 16-bit sample gives its high byte.
+// A picture that a request brings: a PNG, JPEG or WebP file, such a file's bytes, or pixels.
+struct Input {
+  std::string name;  // the file, or with one of the others, what messages call it
+  std::shared_ptr<const std::string> bytes;
+  std::shared_ptr<const Image> pixels;
+
+  bool empty() const { return name.empty() && !bytes && !pixels; }
+  bool is_file() const { return !empty() && !bytes && !pixels; }
+};
+
+// Upright and in sRGB, with no alpha if all is opaque. It may have up to 2^27 pixels.
+Image read_image(const Input& input);
+
+// Any PNG of up to 2^27 pixels, as its stored colours, with no alpha if all is opaque. Gamma is
+// ignored, and a 16-bit sample gives its high byte.
 Image read_png(const std::filesystem::path& path);
 
 std::string encode_png(const Image& image);

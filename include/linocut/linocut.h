@@ -57,6 +57,11 @@ typedef struct {
   /* Any other, as on the command line: {"sampler", "heun"}, {"sigmas", "1,0.5"}. */
   const linocut_option* settings;
   size_t setting_count;
+  /* Optional pixels. For files, use the settings "image", "mask" and "references". */
+  const linocut_image* image; /* to start from */
+  const linocut_image* mask;  /* white repaints */
+  const linocut_image* references;
+  size_t reference_count;
 } linocut_request;
 
 /* An encoded prompt of [tokens, width], or a latent of [channels, height, width]. */
@@ -78,6 +83,9 @@ linocut_status linocut_generate(linocut_pipeline* pipeline, const linocut_reques
 /* Of the request's prompt, under its LoRAs. */
 linocut_status linocut_encode(linocut_pipeline* pipeline, const linocut_request* request,
                               linocut_array** encoded);
+/* The mean latent of a picture whose size the model can draw. */
+linocut_status linocut_encode_image(linocut_pipeline* pipeline, const linocut_image* image,
+                                    linocut_array** latent);
 /* An array that is not NULL takes the place of the request's prompt, or of its negative one. */
 linocut_status linocut_sample(linocut_pipeline* pipeline, const linocut_request* request,
                               const linocut_array* prompt, const linocut_array* negative,

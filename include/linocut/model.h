@@ -65,8 +65,10 @@ struct ModelInfo {
   std::string description;  // of what it can draw, if that is limited
   int format_version = 0;   // 0 unless linocut wrote the folder
   std::vector<ComponentInfo> components;
-  int side = 0;               // of the default image
-  int64_t working_bytes = 0;  // beside the weights, at that size
+  int most_references = 0;
+  std::vector<std::string> readers;  // only from inspect(): its parts for pictures
+  int side = 0;                      // of the default image
+  int64_t working_bytes = 0;         // beside the weights, at that size
   // Only from inspect(), for an adapter and for a ComfyUI's folder.
   std::optional<AdapterInfo> adapter;
   std::optional<std::vector<ListedModel>> listing;

@@ -57,6 +57,16 @@ struct Request {
   std::optional<float> shift;
   // The noise levels themselves, in place of `steps`, `scheduler` and `shift`.
   std::vector<float> sigmas;
+
+  // The picture to start from, and the share of the steps that are taken: 0.6, or 1 with a mask.
+  Input image;
+  std::optional<double> strength;
+  Input mask;                         // white repaints
+  bool mask_has_holes = false;        // if it has transparency, that repaints, whatever its colours
+  std::vector<Input> references;      // that the prompt is an instruction about
+  std::optional<int> reference_size;  // the side of a square with the area that they are read at
+
+  double settled_strength() const { return strength.value_or(mask.empty() ? 0.6 : 1); }
 };
 
 struct Settings {
@@ -65,6 +75,9 @@ struct Settings {
   int steps = 0;
   float cfg = 1;
   std::vector<int> uncond_skip_layers;
+  // The result's, which with a source may differ from the size that is drawn.
+  int output_width = width;
+  int output_height = height;
 
   bool guided() const { return cfg > 1; }
 };
@@ -79,7 +92,8 @@ struct Timings {
   double encode_s = 0;
   double step_s = 0;  // one forward pass, with its share of the work done once an image
   double decode_s = 0;
-  double image_s = 0;  // from token ids to pixels on the host
+  double image_s = 0;     // from token ids to pixels on the host
+  double pictures_s = 0;  // of encode_s, in the VAE's encoder
 };
 
 struct Result {
@@ -116,6 +130,10 @@ class Pipeline {
   Settings settle(const Request& request) const;
   // The same adapter by its absolute path, unless it is on the hub. An unknown name is an error.
   Lora find(const Lora& lora) const;
+  // Puts pictures where diffusers' `image` would be. For a model that edits they are references,
+  // unless the request has some or a strength. Otherwise the first is the source, as it is with a
+  // mask.
+  void add_pictures(Request& request, std::vector<Input> pictures) const;
   // Differs once a file that the model uses has changed.
   std::string stamp() const;
   // Loads the weights now, with room for a request like this one, or for the model's usual one.
@@ -125,6 +143,8 @@ class Pipeline {
 
   // The stages of generate(), which give its pixels. Each loads only the component that it needs.
   Array encode(const std::string& prompt, const std::vector<Lora>& loras = {});
+  // The mean latent of a picture whose size the model can draw.
+  Array encode_image(const Input& image);
   // An array that is not empty takes the place of the request's prompt, or of its negative one.
   Array sample(const Request& request, const Array& prompt = {}, const Array& negative = {});
   Image decode(const Array& latent);

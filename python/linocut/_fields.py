@@ -2,9 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict, Union
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 PathLike = str | os.PathLike[str]
+Picture = Union[PathLike, bytes, "Image"]
 Scheme = Literal["none", "auto", "int8", "fp8", "fp8-calibrated", "fp8-weight-only", "nvfp4"]
 
 
@@ -25,3 +29,8 @@ class Settings(TypedDict, total=False):
     num_images_per_prompt: int | None
     loras: Sequence[PathLike | tuple[PathLike, float]] | None
     uncond_skip_layers: Sequence[int] | None
+    image: Picture | Sequence[Picture] | None
+    strength: float | None
+    mask_image: Picture | None
+    references: Sequence[Picture] | None
+    output_resolution: int | None

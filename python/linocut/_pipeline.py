@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._listener import Listener, StepCallback
+from ._pictures import split_pictures, to_input, to_pil
 from ._settings import ModelOptions, PathLike, Settings, native_options, to_json
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from typing_extensions import Unpack
+
+    from ._fields import Picture
 
     Preview = Callable[[Image, int, int], object]
     Loras = Sequence[PathLike | tuple[PathLike, float]] | None
@@ -33,23 +36,13 @@ def _refuse_a_forked_process() -> None:
         raise _native.Error("a pipeline cannot run in a fork of a process that has used one. Start it with 'spawn'.")
 
 
-def _to_pil(picture: _native.Picture) -> Image:
-    import PIL.Image  # not before, so that the command starts without it
-
-    image = PIL.Image.frombytes("RGB", picture.size, picture.rgb)
-    if picture.has_alpha:
-        image.putalpha(PIL.Image.frombytes("L", picture.size, picture.alpha))
-    image.info["parameters"] = picture.parameters
-    return image
-
-
 class Output:
     def __init__(self, pictures: list[_native.Picture]) -> None:
         self._pictures = pictures
 
     @cached_property
     def images(self) -> list[Image]:
-        return [_to_pil(picture) for picture in self._pictures]
+        return [to_pil(picture) for picture in self._pictures]
 
     @property
     def seeds(self) -> list[int]:
@@ -97,7 +90,7 @@ class Pipeline:
     @contextmanager
     def _calling(self, callback: StepCallback | None = None, preview: Preview | None = None) -> Iterator[Listener]:
         _refuse_a_forked_process()
-        show = (lambda picture, step, steps: preview(_to_pil(picture), step, steps)) if preview else None
+        show = (lambda picture, step, steps: preview(to_pil(picture), step, steps)) if preview else None
         with self._turn, Listener(callback, self.show_progress, show) as listener:
             if self._drawing:
                 raise _native.Error("a callback cannot call its own pipeline. Call it afterwards.")
@@ -122,19 +115,25 @@ class Pipeline:
         prompts = [prompt] if isinstance(prompt, str | Mapping) else list(prompt)
         if not all(isinstance(one, str) for one in prompts):
             raise TypeError("the prompt must be a str, or a list of them.")
+        settings, given = split_pictures(settings)
         requests = [to_json(str(one), settings) for one in prompts]
         pictures = []
         with self._calling(callback, preview) as listener:
             for request in requests[1:]:  # or a late mistake would lose the pictures before it
-                self._session.check(request, listener)
+                self._session.check(request, given, listener)
             for request in requests:
-                pictures += self._session.generate(request, listener)
+                pictures += self._session.generate(request, given, listener)
         return Output(pictures)
 
     def encode(self, prompt: str, *, loras: Loras = None) -> Array:
         """[tokens, width]"""
         with self._calling() as listener:
             return self._session.encode(to_json(prompt, {"loras": loras}), listener)
+
+    def encode_image(self, image: Picture) -> Array:
+        """The mean latent, of [channels, height, width], of a picture whose size the model can draw."""
+        with self._calling() as listener:
+            return self._session.encode_image(to_input(image, "image"), listener)
 
     def sample(
         self,
@@ -147,12 +146,13 @@ class Pipeline:
     ) -> Array:
         """The latent, of [channels, height, width]. The prompt may be encoded, and `negative` is an encoded one."""
         text, encoded = (prompt, None) if isinstance(prompt, str) else ("", prompt)
+        settings, given = split_pictures(settings)
         with self._calling(callback, preview) as listener:
-            return self._session.sample(to_json(text, settings), encoded, negative, listener)
+            return self._session.sample(to_json(text, settings), given, encoded, negative, listener)
 
     def decode(self, latent: Array) -> Image:
         with self._calling() as listener:
-            return _to_pil(self._session.decode(latent, listener))
+            return to_pil(self._session.decode(latent, listener))
 
     def velocity(self, latent: Array, sigma: float, prompt: Array, *, loras: Loras = None) -> Array:
         """d latent / d sigma under an encoded prompt, without guidance. Sigma is 1 for pure noise."""

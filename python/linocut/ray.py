@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import warnings
 from collections.abc import AsyncIterator, Mapping
@@ -14,6 +15,8 @@ import ray
 import ray.data
 from ray import serve
 from ray.serve.context import _get_global_client
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
@@ -82,6 +85,24 @@ class _Events(StreamingResponse):
             self._exchange.leave()
 
 
+async def _read_body(request: Request, exchange: _native.Exchange, most: int) -> None:
+    body = bytearray()
+    async for part in request.stream():
+        if len(body) <= most:
+            body += part
+    if len(body) > most or not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return exchange.set_body(bytes(body))
+
+    async def again() -> dict[str, Any]:
+        return {"type": "http.request", "body": bytes(body)}
+
+    # What is no form stays empty, and is refused as such.
+    with contextlib.suppress(HTTPException, MultiPartException, ValueError):
+        async with Request(request.scope, again).form() as form:
+            for name, value in form.multi_items():
+                exchange.add_part(name, value.encode() if isinstance(value, str) else await value.read())
+
+
 class _Replica:
     def __init__(self, model: str, options: ModelOptions, defaults: str, service: Mapping[str, Any]) -> None:
         if not service["api_key"]:
@@ -98,13 +119,10 @@ class _Replica:
             raise _native.Error(trouble)
 
     async def __call__(self, request: Request) -> Response:
-        body = bytearray()
-        async for part in request.stream():
-            if len(body) <= _native.MAX_BODY_BYTES:
-                body += part
         path = request.scope["path"].removeprefix(request.scope.get("root_path", "")) or "/"
         peer = request.client.host if request.client else ""
-        exchange = _native.Exchange(request.method, path, peer, dict(request.headers), bytes(body))
+        exchange = _native.Exchange(request.method, path, peer, dict(request.headers))
+        await _read_body(request, exchange, exchange.most_bytes(self._service))
         try:
             await asyncio.wrap_future(self._threads.submit(exchange.answer, self._service))
         except asyncio.CancelledError:
@@ -128,7 +146,9 @@ def application(
     **options: Unpack[ModelOptions],
 ) -> serve.Application:
     """For serve.run(). It answers as `linocut serve` does. `deployment` holds options of Ray Serve."""
-    if own := {"seed", "num_images_per_prompt", "loras"} & set(defaults or {}):
+    if own := {"seed", "num_images_per_prompt", "loras", "image", "mask_image", "references", "strength"} & set(
+        defaults or {}
+    ):
         raise TypeError(f"{min(own)!r} cannot be a default. Each request gives its own.")
     refuse_unknown(limits or {}, Limits)
     model, options, resources = _placed(model, options)
@@ -151,7 +171,7 @@ class _Worker:
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         try:
-            (picture,) = self._session.generate(row["request"], Listener())
+            (picture,) = self._session.generate(row["request"], {}, Listener())
         except _native.Error as error:
             return {"file": row["file"], "png": b"", "cut_tokens": 0, "error": str(error)}
         return {"file": row["file"], "png": picture.png(), "cut_tokens": picture.cut_tokens, "error": ""}

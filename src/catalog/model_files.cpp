@@ -268,6 +268,28 @@ const TensorSet& ModelFiles::tensors(const std::string& component) {
   return tensors_[component] = std::move(set);
 }
 
+TensorSet ModelFiles::tensors_for_reader(const std::string& reader) {
+  const Place place = place_of(host_of(reader));
+  if (!place.checkpoint) return tensors(host_of(reader));
+  for (const std::string& name : place.checkpoint->files_in(reader))
+    opened_.insert((place.folder.parent() / name).path());
+  return place.checkpoint->tensors(reader);
+}
+
+std::string ModelFiles::remedy_for_lack_of(const std::string& reader) const {
+  const Place place = place_of(host_of(reader));
+  const std::string flag = flag_of(host_of(reader));
+  if (!place.checkpoint || place.checkpoint->receipt().format_version > 1)
+    return fmt::format("Give {} a whole {} in safetensors.", flag, title_of(host_of(reader)));
+  const Receipt& receipt = place.checkpoint->receipt();
+  return fmt::format(
+      "Format 1 kept none. Add {0} {1}, or make the checkpoint again: linocut quantize -m {1} "
+      "--scheme {2} -o NEW",
+      flag,
+      receipt.source_model + (receipt.source_revision.empty() ? "" : "@" + receipt.source_revision),
+      receipt.scheme);
+}
+
 std::multimap<fs::path, std::string> ModelFiles::pinned_hashes() const {
   std::multimap<fs::path, std::string> hashes;
   for (const auto& [name, hash] : pins_) {

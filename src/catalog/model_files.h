@@ -52,6 +52,9 @@ class ModelFiles {
   // One in a replacement's metadata, or in its folder.
   std::optional<Location> tokenizer_with(const std::string& component);
   const TensorSet& tensors(const std::string& component);
+  // Those that a reader would be among, and what to do if it is not.
+  TensorSet tensors_for_reader(const std::string& reader);
+  std::string remedy_for_lack_of(const std::string& reader) const;
   // The tokenizer's file or folder, and every file in it that the tokenizer reads.
   fs::path tokenizer_path() const;
   std::vector<fs::path> tokenizer_files() const;

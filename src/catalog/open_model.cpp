@@ -83,6 +83,47 @@ void OpenModel::bind(Foreign foreign) {
   bind([&](const std::string&) { return foreign == Foreign::kDecode; });
 }
 
+void OpenModel::add_reader(const std::string& role) {
+  if (std::ranges::contains(readers_, role, &BoundComponent::name)) return;
+  const Part& part = *std::ranges::find(family().readers, role, &Part::role);
+  std::optional<Config> config = configs().at(host_of(role));
+  TensorSet set;
+  if (files_) {
+    set = files_->tensors_for_reader(role);
+    watch_.add(files_->opened());
+    config = part.infer(Shapes(set), *config);
+  }
+  if (!config) {
+    throw LacksPart(fmt::format("{}: has no {}, which these pictures need. {}",
+                                files_->path_of(host_of(role)).string(), title_of(role),
+                                files_->remedy_for_lack_of(role)));
+  }
+  auto member =
+      std::make_unique<Model::Member>(role, WeightList(weights_of(host_of(role)).dense_type()));
+  member->component = part.create(*config, member->weights);
+  readers_.push_back(linocut::bind(role, member->weights,
+                                   files_ ? std::move(set) : synthetic_tensors(member->weights),
+                                   Foreign::kDecode));
+  model_->add(std::move(member));
+}
+
+void OpenModel::add_readers(Observer& observer) {
+  for (const Part& part : family().readers) {
+    if (!lone_component().empty() && lone_component() != host_of(part.role)) continue;
+    if (part.role == kVisionTower && variant() != nullptr && variant()->most_references == 0)
+      continue;
+    try {
+      add_reader(part.role);
+    } catch (const LacksPart&) {
+      continue;
+    } catch (const Error& error) {
+      // A checkpoint lists only what linocut could bind, so there it is damage.
+      if (files_ && files_->receipt() != nullptr) throw;
+      observer.notice(fmt::format("the {} cannot be used. {}", title_of(part.role), error.what()));
+    }
+  }
+}
+
 std::multimap<fs::path, std::string> OpenModel::pinned_hashes() const {
   return files_ ? files_->pinned_hashes() : std::multimap<fs::path, std::string>();
 }
@@ -128,6 +169,7 @@ ModelInfo OpenModel::info(const Overlay* overlay) const {
   if (variant() != nullptr) {
     info.variant = variant()->name;
     info.description = variant()->description;
+    info.most_references = variant()->most_references;
   }
   if (files_ && files_->receipt() != nullptr)
     info.format_version = files_->receipt()->format_version;

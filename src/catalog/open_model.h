@@ -36,6 +36,11 @@ class OpenModel {
   void bind(const std::function<bool(const std::string& component)>& decodes,
             const FormChooser& forms = kUsualForms);
   void bind(Foreign foreign = Foreign::kKeepPacked);
+  // Binds one of the parts that only pictures need, if that has not been done. They stay dense.
+  void add_reader(const std::string& role);
+  // All that it has and could use. One that cannot be bound gets a notice.
+  void add_readers(Observer& observer);
+  const std::vector<BoundComponent>& readers() const { return readers_; }
   // Throws ModelChanged if a weight file has changed since it was opened.
   void require_unchanged() { watch_.require_unchanged(); }
   // Once bound.
@@ -58,7 +63,7 @@ class OpenModel {
   bool variant_given_;
   std::unique_ptr<Model> model_;
   std::optional<Tokenizer> tokenizer_;
-  std::vector<BoundComponent> components_;
+  std::vector<BoundComponent> components_, readers_;
 };
 
 [[noreturn]] void fail_as_quantized(const BoundLayer& layer);

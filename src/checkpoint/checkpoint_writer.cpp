@@ -173,7 +173,7 @@ void CheckpointWriter::write_shard(const std::string& name, std::span<const Bind
 
 void CheckpointWriter::write(const BoundComponent& component) {
   std::vector<Binding> bindings = component.all();
-  for (Binding& binding : bindings) binding.keeps_type = component.name == kVae;
+  for (Binding& binding : bindings) binding.keeps_type = host_of(component.name) == kVae;
   find_fp4_scales(bindings, "scan " + component.name, observer_);
   int shard = 0;
   for (std::span<const Binding> rest = bindings; !rest.empty();) {
@@ -186,7 +186,7 @@ void CheckpointWriter::write(const BoundComponent& component) {
                 rest.first(count));
     rest = rest.subspan(count);
   }
-  written_.weight_bytes += resident_bytes(bindings);
+  if (host_of(component.name) == component.name) written_.weight_bytes += resident_bytes(bindings);
   Receipt::ComponentRecord& record = written_.components[component.name];
   record.quantized_layers = component.quantized_layers();
   for (const BoundLayer& layer : component.layers)

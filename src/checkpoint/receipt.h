@@ -4,7 +4,7 @@
 
 namespace linocut {
 
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 
 // What a checkpoint holds, and where it came from. docs/quantization.md describes the format.
 struct Receipt {

@@ -52,7 +52,9 @@ Probe measure(Engine& engine, const std::vector<Request>& requests,
                       velocities =
                           predict_along(context, engine.open_model().model(), job, towards);
                     },
-                    "a step"});
+                    "a step",
+                    {},
+                    readers_for(job)});
     result.velocities.insert(result.velocities.end(), velocities.begin(), velocities.end());
   }
   // One time alone cannot be told from noise.

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/elements.h"
 #include "core/fail.h"
 #include "evaluate/probe.h"
 #include "generate/job.h"
 #include "generate/render.h"
 #include "hash/digest.h"
+#include "image/leaves.h"
 #include "linocut/compare.h"
 #include "quantize/prompts.h"
 #include "requests/fields.h"
@@ -95,6 +97,15 @@ std::vector<Request> make_requests(const OpenModel& checkpoint, const VerifyOpti
     requests.push_back(request);
     ++request.seed;
   }
+  if (options.prompts.empty() && checkpoint.readers().size() == 2 &&
+      checkpoint.nearest_variant().most_references > 0 && request.references.empty() &&
+      request.image.empty()) {
+    const Grid size{*request.width, *request.height};
+    request.prompt = "Make it a watercolour";
+    request.references = {dead_leaves(size, 0)};
+    request.reference_size = std::max<int>(std::sqrt(size.cells()), 32);
+    requests.push_back(request);
+  }
   return requests;
 }
 
@@ -130,12 +141,35 @@ Check check_load_peak(const Probe& stored, const Probe& dense, double limit) {
           ours <= limit * theirs};
 }
 
+// They are stored dense, so they must hold the source's values.
+Check check_readers(const OpenModel& stored, const ModelSource& source, Observer& observer) {
+  OpenModel dense(source, observer);
+  std::vector<std::string> titles;
+  for (const BoundComponent& reader : stored.readers()) {
+    dense.add_reader(reader.name);
+    const std::vector<Binding> ours = reader.all();
+    const std::vector<Binding> theirs = dense.readers().back().all();
+    const auto as_loaded = [](const Binding& binding) {
+      std::vector<float> values = binding.values.read_all();
+      for (float& value : values) value = from_bf16(to_bf16(value));
+      return values;
+    };
+    if (!std::ranges::equal(ours, theirs, {}, as_loaded, as_loaded))
+      return {"picture parts",
+              fmt::format("The {} is not the dense model's.", title_of(reader.name))};
+    titles.push_back(title_of(reader.name));
+  }
+  return {"picture parts",
+          fmt::format("The dense model has the same {}.", fmt::join(titles, " and ")), true};
+}
+
 // Only a checkpoint of linocut's has a recipe that can be applied again.
 void measure_against(const ModelSource& stored_source, bool has_recipe,
                      const VerifyOptions& options, Recipe& recipe, Verification& result,
                      Observer& observer) {
   OpenModel checkpoint(stored_source, observer);
   checkpoint.bind();
+  if (has_recipe) checkpoint.add_readers(observer);
   const std::vector<Request> requests = make_requests(checkpoint, options);
   const PipelineOptions source{.source = *options.against, .device = options.device};
   Recipe all_dense;  // so that a checkpoint is refused as the reference
@@ -153,6 +187,8 @@ void measure_against(const ModelSource& stored_source, bool has_recipe,
     result.paths.insert(result.paths.begin() + 1, at_load.figures);
     result.checks.push_back(check_images(stored, at_load, options.max_lpips, perception));
   }
+  if (!checkpoint.readers().empty())
+    result.checks.push_back(check_readers(checkpoint, *options.against, observer));
   const double error = mean_error(stored.velocities, dense.velocities);
   result.device_name = stored.device_name;
   result.velocity_error = error;
@@ -184,6 +220,7 @@ size_t require_finite(const OpenModel& model, Observer& observer) {
     require_finite(bindings, observer);
     tensors += bindings.size();
   }
+  for (const BoundComponent& reader : model.readers()) require_finite(reader.all(), observer);
   return tensors;
 }
 
@@ -234,6 +271,7 @@ Verification verify(const VerifyOptions& options, Observer& observer) {
   if (own) Checkpoint(path).check_everything(observer);
   OpenModel checkpoint({.model = path, .sha256 = options.sha256}, observer, Scope::kGiven);
   checkpoint.bind();
+  if (own) checkpoint.add_readers(observer);
   check_sha256(checkpoint.pinned_hashes(), observer);
   Verification result =
       own ? check_receipt(checkpoint, observer) : check_values(checkpoint, path, observer);

@@ -78,6 +78,7 @@ void Engine::finish_hashing() {
 
 std::vector<BoundComponent> Engine::components() const {
   std::vector<BoundComponent> all = merge_ ? merge_->components() : model_.components();
+  all.insert(all.end(), model_.readers().begin(), model_.readers().end());
   std::erase_if(all, [&](const BoundComponent& one) { return !needed_.contains(one.name); });
   return all;
 }
@@ -118,7 +119,8 @@ void Engine::use_loras(const std::vector<Lora>& loras) {
   if (adapters_.are(loras)) return;
   const Stopwatch watch;
   Adapters next(model_, loras, observer_);
-  if (adapters_.reach_the_encoder() || next.reach_the_encoder()) prompts_ = {};
+  if (adapters_.reach_the_encoder() || next.reach_the_encoder()) encodings_.forget_prompts();
+  workspace_->forget();
   overlay_.adapters.clear();
   low_rank_.reset();
   if (next.merge_stamp() != std::exchange(adapters_, {}).merge_stamp()) {
@@ -206,6 +208,7 @@ std::pair<int64_t, int> Engine::fit(const Task& task) {
     if (task.components.empty() || std::ranges::contains(task.components, component.name))
       needed_.insert(component.name);
   }
+  needed_.insert(task.readers.begin(), task.readers.end());
   const auto rehearse = [&](int strips) { return working_bytes(overlaid(task, strips)); };
   int64_t working = rehearse(1);
   reconsider_streaming(working);
@@ -240,7 +243,11 @@ void Engine::compute(const Task& task) {
 Task Engine::begin(const Job& job, decltype(Task::work) work) {
   watching_files([&] { use_loras(job.request.loras); });
   use_size({job.settings.width, job.settings.height});
-  return {std::move(work), fmt::format("a {}x{} image", job.settings.width, job.settings.height)};
+  const std::string beside = job.references.empty() ? "" : " with these references";
+  return {std::move(work),
+          fmt::format("a {}x{} image{}", job.settings.width, job.settings.height, beside),
+          {},
+          readers_for(job)};
 }
 
 const PreviewMap* Engine::previews_for(const Task& task) {
@@ -252,13 +259,13 @@ const PreviewMap* Engine::previews_for(const Task& task) {
     if (context.is_rehearsal()) task.work(context, strips);
     map.emplace(context, model_.model());
   };
-  compute({work, task.what + " with previews"});
+  compute({work, task.what + " with previews", {}, task.readers});
   return &preview_map_.emplace(std::move(*map));
 }
 
 void Engine::load_for(const Job& job) {
   const Task task = begin(job, [&](Context& context, int strips) {
-    render(context, model_.model(), job, prompts_, strips);
+    render(context, model_.model(), job, encodings_, strips);
   });
   watching_files([&] { fit(task); });
 }
@@ -271,10 +278,10 @@ void Engine::load_for_any() {
   Request request{.steps = model.fixed_steps > 0 ? model.fixed_steps : usual.steps,
                   .cfg = usual.cfg};
   try {
-    load_for(make_random_job(model_, request, kTokens));
+    load_for(make_random_job(request, kTokens));
   } catch (const TooLarge&) {
     request.width = request.height = model.side_multiple;
-    load_for(make_random_job(model_, request, kTokens));
+    load_for(make_random_job(request, kTokens));
   }
 }
 
@@ -283,7 +290,7 @@ Rendering Engine::run(const Job& job, std::vector<Op>* log) {
   const PreviewMap* previews = nullptr;
   const Task task = begin(job, [&](Context& context, int strips) {
     if (log != nullptr) context.record_into(*log);
-    result = render(context, model_.model(), job, prompts_, strips, previews);
+    result = render(context, model_.model(), job, encodings_, strips, previews);
   });
   previews = previews_for(task);
   compute(task);
@@ -293,8 +300,8 @@ Rendering Engine::run(const Job& job, std::vector<Op>* log) {
 std::vector<float> Engine::sample(const Job& job) {
   std::vector<float> latent;
   const PreviewMap* previews = nullptr;
-  Task task = begin(job, [&](Context& context, int /*strips*/) {
-    latent = denoise(context, model_.model(), job, prompts_, INT_MAX, previews).latent;
+  Task task = begin(job, [&](Context& context, int strips) {
+    latent = denoise(context, model_.model(), job, encodings_, strips, INT_MAX, previews).latent;
   });
   task.components = {kTransformer};
   if (std::ranges::contains(job.prompts, nullptr, &Prompt::encoded))
@@ -302,6 +309,12 @@ std::vector<float> Engine::sample(const Job& job) {
   previews = previews_for(task);
   compute(task);
   return latent;
+}
+
+void Engine::forget() {
+  pictures_ = {};
+  encodings_ = {};
+  if (workspace_) workspace_->forget();
 }
 
 void Engine::unload() {

@@ -20,7 +20,8 @@ struct Task {
   // It may decode in so many strips, to take less memory.
   std::function<void(Context&, int strips)> work;
   std::string what;                     // for messages
-  std::vector<std::string> components;  // whose weights it reads, or none for all
+  std::vector<std::string> components;  // whose weights it reads, or none for all but the readers
+  std::vector<std::string> readers;     // and these, which have been added to the model
 };
 
 // A model on a device: loads it when first needed, plans memory, and runs work.
@@ -35,7 +36,14 @@ class Engine {
   Observer& observer() const { return observer_; }
 
   OpenModel& open_model() { return model_; }
-  Job make_job(const Request& request) { return linocut::make_job(model_, request, observer_); }
+  Job make_job(const Request& request, const Array& prompt = {}, const Array& negative = {}) {
+    return linocut::make_job(model_, request, observer_, prompt, negative, &pictures_);
+  }
+  Job make_random_job(const Request& request, int tokens) {
+    return linocut::make_random_job(model_, request, tokens, &pictures_);
+  }
+  // Whatever was computed for earlier requests.
+  void forget();
   // Both are for the work from now on.
   void use_loras(const std::vector<Lora>& loras);
   void use_size(Grid image) { overlay_.packed = model_.packed_layers(attention_, image); }
@@ -89,7 +97,8 @@ class Engine {
   Patience patience_;
   std::future<void> hashing_;  // beside calibration and loading
   bool hashed_ = false;
-  PromptCache prompts_;
+  PictureCache pictures_;
+  Encodings encodings_;
   std::optional<PreviewMap> preview_map_;
   Usage usage_;
 };

@@ -24,6 +24,8 @@ ModelInfo inspect_model(const fs::path& path) {
   if (open.lone_component().empty()) open.tokenizer();
   open.bind();
   ModelInfo info = open.info();
+  open.add_readers(silent);
+  for (const BoundComponent& reader : open.readers()) info.readers.push_back(reader.name);
   if (!open.lone_component().empty() && fs::is_regular_file(path)) {
     std::vector<std::string> titles;
     for (const std::string& component : bundled_components(read_weights(path)))
@@ -37,7 +39,7 @@ ModelInfo inspect_model(const fs::path& path) {
                      {std::vector<int32_t>(std::min(kLongPrompt, open.model().most_tokens()))});
   const Overlay overlay{.packed =
                             open.packed_layers(AttentionBits::kMeasured, {info.side, info.side})};
-  PromptCache empty;
+  Encodings empty;
   info.working_bytes = working_bytes([&](Context& context) {
     context.use(overlay);
     render(context, open.model(), job, empty);

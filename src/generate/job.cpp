@@ -7,6 +7,8 @@
 #include <random>
 
 #include "core/fail.h"
+#include "hash/digest.h"
+#include "image/input.h"
 #include "sampling/sampler.h"
 #include "sampling/schedulers.h"
 
@@ -33,11 +35,6 @@ void check_side(std::string_view name, int side, const Model& model, int most_ce
 void check_length(const std::string& prompt) {
   if (prompt.size() > kMaxPromptBytes)
     fail("the prompt has {} bytes, and may have {}. Shorten it.", prompt.size(), kMaxPromptBytes);
-}
-
-void check_size(const Model& model, Grid image) {
-  check_side("width", image.width, model, model.the<Transformer>().largest.width);
-  check_side("height", image.height, model, model.the<Transformer>().largest.height);
 }
 
 bool has_own_schedule(const Request& request) {
@@ -133,7 +130,50 @@ void check_array(const Array& array, std::string_view what, bool fits, std::stri
     fail("{} has values that are not finite.", what);
 }
 
+std::vector<double> whole_schedule(const Model& model, const Request& request,
+                                   const Settings& settings) {
+  if (!request.sigmas.empty()) {
+    std::vector<double> levels(request.sigmas.begin(), request.sigmas.begin() + settings.steps);
+    levels.push_back(0);
+    return levels;
+  }
+  const Grid latent = model.latent_layout({settings.width, settings.height}).grid;
+  const double shift = request.shift ? *request.shift : model.shift.factor(latent.cells());
+  return has_own_schedule(request) ? model.sigmas(settings.steps, shift)
+                                   : scheduled(request.scheduler, settings.steps, shift);
+}
+
+// Settles the request, and reads its pictures.
+Job begin_job(OpenModel& model, const Request& given, Observer& observer, PictureCache* cache) {
+  Job job{given};
+  Request& request = job.request;
+  for (Input* input : {&request.image, &request.mask}) *input = held(*input);
+  for (Input& input : request.references) input = held(input);
+  job.settings = settle(model, request);
+  PictureCache unshared;
+  PictureCache& pictures = cache != nullptr ? *cache : unshared;
+  const Framing framing = frame(model, request);
+  if (!request.image.empty())
+    job.canvas = pictures.canvas_for(model.model(), request, framing, observer);
+  const std::string own_settings = fmt::format("Seed: {}, Size: {}x{},", request.seed,
+                                               framing.output.width, framing.output.height);
+  for (const Input& input : request.references) {
+    const auto& views = job.references.emplace_back(
+        pictures.views_of(model.model(), input, framing.references[job.references.size()]));
+    // From the noise that drew it, a picture comes back oversharpened and not edited.
+    if (views->parameters.contains(own_settings))
+      request.seed = xxh3_of(std::as_bytes(std::span(views->digest)), given.seed);
+  }
+  for (const std::string& reader : readers_for(job)) model.add_reader(reader);
+  return job;
+}
+
 }  // namespace
+
+void check_size(const Model& model, Grid image) {
+  check_side("width", image.width, model, model.the<Transformer>().largest.width);
+  check_side("height", image.height, model, model.the<Transformer>().largest.height);
+}
 
 Settings settle(const OpenModel& model, const Request& request) {
   const Family& family = model.family();
@@ -141,9 +181,11 @@ Settings settle(const OpenModel& model, const Request& request) {
   const std::optional<float> cfg =
       request.guidance_scale ? family.cfg_of(*request.guidance_scale) : request.cfg;
   if (!cfg || (!request.steps && request.sigmas.empty())) require_usual_steps(model, request);
-  Settings settings{request.width.value_or(model.side()), request.height.value_or(model.side()),
+  const Framing framing = frame(model, request);
+  Settings settings{framing.drawn.width,          framing.drawn.height,
                     settle_steps(model, request), cfg ? *cfg : variant->cfg,
-                    settle_skips(model, request)};
+                    settle_skips(model, request), framing.output.width,
+                    framing.output.height};
   check_length(request.prompt);
   check_length(request.negative_prompt);
   check_size(model.model(), {settings.width, settings.height});
@@ -162,15 +204,18 @@ Settings settle(const OpenModel& model, const Request& request) {
 
 std::vector<double> levels_of(const Model& model, const Request& request,
                               const Settings& settings) {
-  if (!request.sigmas.empty()) {
-    std::vector<double> levels(request.sigmas.begin(), request.sigmas.begin() + settings.steps);
-    levels.push_back(0);
-    return levels;
-  }
-  const Grid latent = model.latent_layout({settings.width, settings.height}).grid;
-  const double shift = request.shift ? *request.shift : model.shift.factor(latent.cells());
-  return has_own_schedule(request) ? model.sigmas(settings.steps, shift)
-                                   : scheduled(request.scheduler, settings.steps, shift);
+  std::vector<double> levels = whole_schedule(model, request, settings);
+  if (request.image.empty()) return levels;
+  const double steps = levels.size() - 1;
+  const double strength = request.settled_strength();
+  levels.erase(levels.begin(), levels.begin() + static_cast<int>(steps - steps * strength));
+  return levels;
+}
+
+std::vector<std::string> readers_for(const Job& job) {
+  if (!job.references.empty()) return {kVaeEncoder, kVisionTower};
+  return job.request.image.empty() ? std::vector<std::string>()
+                                   : std::vector<std::string>{kVaeEncoder};
 }
 
 void check_encoded(const Model& model, const Array& prompt) {
@@ -199,7 +244,10 @@ Grid check_latent(const Model& model, const Array& latent) {
 
 void add_prompt(Job& job, OpenModel& model, const std::string& prompt, Observer& observer) {
   check_length(prompt);
-  std::vector<int32_t> tokens = model.tokenizer().encode(model.model().apply_template(prompt));
+  const int references = job.references.size();
+  std::vector<int32_t> tokens = model.tokenizer().encode(
+      references > 0 ? model.model().editor()->apply_template(prompt, references)
+                     : model.model().apply_template(prompt));
   const size_t most = model.model().most_tokens();
   if (tokens.size() > most) {
     observer.notice(
@@ -207,15 +255,26 @@ void add_prompt(Job& job, OpenModel& model, const std::string& prompt, Observer&
     job.cut_tokens += tokens.size() - most;
     tokens.resize(most);
   }
-  job.prompts.push_back({std::move(tokens)});
+  std::vector<int> pictures;
+  const std::vector<int32_t> placeholder =
+      model.tokenizer().encode(references > 0 ? Editor::kPlaceholder : "");
+  for (int i = 0; i < std::ssize(tokens) && std::ssize(pictures) < references; ++i) {
+    if (placeholder == std::vector{tokens[i]}) pictures.push_back(i);
+  }
+  if (std::ssize(pictures) < references ||
+      (references > 0 && pictures[0] <= model.model().dropped_of(tokens, pictures[0])))
+    fail("the tokenizer has no place for pictures. Give the model's own with --tokenizer.");
+  job.prompts.push_back({std::move(tokens), nullptr, std::move(pictures)});
 }
 
 Job make_job(OpenModel& model, const Request& request, Observer& observer, const Array& prompt,
-             const Array& negative) {
+             const Array& negative, PictureCache* cache) {
   const Family& family = model.family();
-  Job job{request, settle(model, request)};
+  Job job = begin_job(model, request, observer, cache);
   const auto add = [&](const std::string& text, const Array& encoded) {
     if (encoded.shape.empty()) return add_prompt(job, model, text, observer);
+    if (!job.references.empty())
+      fail("references are encoded with their prompt. Give that as text.");
     check_encoded(model.model(), encoded);
     job.prompts.push_back({.encoded = &encoded});
   };
@@ -230,18 +289,28 @@ Job make_job(OpenModel& model, const Request& request, Observer& observer, const
   return job;
 }
 
-Job make_random_job(const OpenModel& model, const Request& request, int tokens) {
+Job make_random_job(OpenModel& model, const Request& request, int tokens, PictureCache* cache) {
   const int most = model.model().the<Transformer>().longest_text;
   const int vocabulary = model.model().the<TextEncoder>().vocabulary();
   if (tokens < 1 || tokens > most) {
     fail("a prompt of {} tokens is not possible. Choose from 1 to {}.", tokens, most);
   }
-  Job job{request, settle(model, request)};
+  Observer silent;
+  Job job = begin_job(model, request, silent, cache);
+  // As in a template, the same few words come before each picture.
+  constexpr int kWordsBefore = 8;
+  Prompt opening;
+  opening.tokens.resize(job.references.empty() ? 0
+                                               : model.model().dropped_of({{0}}, 1) +
+                                                     kWordsBefore * job.references.size());
+  for (int i = 0; int32_t& id : opening.tokens) id = i++ % vocabulary;
+  for (int left = job.references.size(); left > 0; --left)
+    opening.pictures.push_back(opening.tokens.size() - 1 - kWordsBefore * (left - 1));
   const auto draw = [&](uint64_t seed) {
     std::mt19937 random(seed);
-    std::vector<int32_t>& ids = job.prompts.emplace_back().tokens;
-    ids.resize(model.model().dropped_tokens + tokens);
-    std::ranges::generate(ids, [&] { return random() % vocabulary; });
+    std::generate_n(std::back_inserter(job.prompts.emplace_back(opening).tokens),
+                    tokens + (job.references.empty() ? model.model().dropped_tokens : 0),
+                    [&] { return random() % vocabulary; });
   };
   draw(request.seed);
   // As in real use, the negative prompt stays the same.

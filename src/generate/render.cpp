@@ -29,39 +29,69 @@ std::vector<double> thinned(std::vector<double> levels, int most_steps) {
   return levels;
 }
 
+// Gives the source's latent, and mixes it into the noise.
+std::vector<float> start_from(const Posterior& source, std::span<const float> spread, double level,
+                              std::vector<float>& noise) {
+  std::vector<float> latent = source.mean;
+  for (size_t i = 0; i < spread.size(); ++i) latent[i] += source.deviation[i] * spread[i];
+  for (size_t i = 0; i < latent.size(); ++i) noise[i] = std::lerp(latent[i], noise[i], level);
+  return latent;
+}
+
+Buffer upload_kept(Context& context, const LatentLayout& layout, std::span<const float> cells) {
+  return context.upload(
+      DType::kF32, layout.patches().cells(), layout.features(), [&](int64_t token, auto row) {
+        layout.for_each_feature(
+            token, [&](int feature, int64_t at) { row[feature] = cells[at % cells.size()]; });
+      });
+}
+
 }  // namespace
 
-Rendering denoise(Context& context, const Model& model, const Job& job, PromptCache& cache,
-                  int most_steps, const PreviewMap* previews) {
+Rendering denoise(Context& context, const Model& model, const Job& job, Encodings& cache,
+                  int strips, int most_steps, const PreviewMap* previews) {
   Stopwatch watch;
   Rendering result;
   const LatentLayout layout = layout_of(model, job);
   Noise noise = noise_of(context, model, job.request);
+  const std::vector<double> levels =
+      thinned(levels_of(model, job.request, job.settings), most_steps);
+  const auto source =
+      job.canvas ? cache.posterior_of(context, model, job.canvas->image, job.canvas->digest, strips)
+                 : nullptr;
+  const std::vector<Reference> references = cache.references_of(context, model, job, strips);
+  result.timings.pictures_s = watch.seconds();
+
+  std::vector<float> clean;
   auto start = std::async(context.is_rehearsal() ? std::launch::deferred : std::launch::async, [&] {
-    std::vector<float> first =
-        context.is_rehearsal() ? std::vector<float>() : noise.draw(layout.size());
-    // As in ComfyUI, a list that starts below 1 starts from less noise.
-    if (!job.request.sigmas.empty()) {
+    if (context.is_rehearsal()) return std::vector<float>();
+    const bool samples = source && !source->deviation.empty();
+    const std::vector<float> spread = samples ? noise.draw(layout.size()) : std::vector<float>();
+    std::vector<float> first = noise.draw(layout.size());
+    if (source) {
+      clean = start_from(*source, spread, levels[0], first);
+    } else if (!job.request.sigmas.empty()) {
+      // As in ComfyUI, a list that starts below 1 starts from less noise.
       for (float& value : first) value *= job.request.sigmas[0];
     }
     return first;
   });
-  std::vector<Buffer> encoded;
-  encoded.reserve(job.prompts.size());
-  for (const Prompt& prompt : job.prompts) encoded.push_back(cache.encode(context, model, prompt));
+  const std::vector<Buffer> encoded = cache.prompts_of(context, model, job);
   // Before the wait, so that the host's part of it hides behind the encoder.
   Buffer patches = upload_patches(context, layout, start.get());
-  for (size_t i = 0; i < encoded.size(); ++i) cache.keep(context, job.prompts[i], encoded[i]);
+  cache.keep(context, job, encoded);
   context.synchronize();
   result.timings.encode_s = watch.lap();
 
-  const Plan plan =
-      make_plan(sampler_named(job.request.sampler),
-                thinned(levels_of(model, job.request, job.settings), most_steps), job.settings.cfg);
-  Predictor predictor(context, model, {encoded, layout.patches(), plan.sigmas});
+  const Plan plan = make_plan(sampler_named(job.request.sampler), levels, job.settings.cfg);
+  Predictor predictor(context, model, {encoded, layout.patches(), plan.sigmas, references});
   predictor.negative_skips = job.settings.uncond_skip_layers;
   Surroundings around{
       [&](const Tensor& to) { fill_patches(context, layout, noise.draw(layout.size()), to); }};
+  if (source && !job.canvas->kept.empty()) {
+    around.source = upload_patches(context, layout, clean);
+    around.kept = upload_kept(context, layout, job.canvas->kept);
+  }
   if (previews != nullptr) {
     around.show = [&](int step, const Tensor& clean, const Fault& fault) {
       context.preview(previews->show(context, clean, layout.patches(), fault), step, plan.steps);
@@ -93,15 +123,16 @@ Image decode(Context& context, const Model& model, std::span<const float> latent
   return result;
 }
 
-Rendering render(Context& context, const Model& model, const Job& job, PromptCache& cache,
-                 int strips, const PreviewMap* previews) {
+Rendering render(Context& context, const Model& model, const Job& job, Encodings& cache, int strips,
+                 const PreviewMap* previews) {
   const Stopwatch whole;
-  Rendering result = denoise(context, model, job, cache, INT_MAX, previews);
+  Rendering result = denoise(context, model, job, cache, strips, INT_MAX, previews);
   const Stopwatch decoding;
   result.image =
       decode(context, model, result.latent, {job.settings.width, job.settings.height}, strips);
   result.strips = strips;
   result.timings.decode_s = decoding.seconds();
+  if (job.canvas && !context.is_rehearsal()) result.image = job.canvas->finish(result.image);
   result.timings.image_s = whole.seconds();
   return result;
 }
@@ -127,14 +158,18 @@ Vectors predict_along(Context& context, const Model& model, const Job& job,
   const LatentLayout layout = layout_of(model, job);
   const std::vector<double> levels = levels_of(model, job.request, job.settings);
   const int steps = levels.size() - 1;
-  const Buffer encoded = model.encode(context, job.prompts[0].tokens);
-  const Predictor predictor(context, model, {{&encoded, 1}, layout.patches(), levels});
+  Encodings fresh;
+  const std::vector<Reference> references = fresh.references_of(context, model, job, 1);
+  Job positive = job;
+  positive.prompts.resize(1);
+  const std::vector<Buffer> encoded = fresh.prompts_of(context, model, positive);
+  const Predictor predictor(context, model, {encoded, layout.patches(), levels, references});
   const std::vector<float> noise = context.is_rehearsal()
                                        ? std::vector<float>()
                                        : noise_of(context, model, job.request).draw(layout.size());
   Vectors velocities;
   for (const int step : std::set{0, steps / 2, steps - 1}) {
-    const float share = 1 - levels[step] / levels[0];
+    const float share = 1 - levels[step] / (job.canvas ? 1 : levels[0]);
     std::vector<float> point = noise;
     for (size_t i = 0; i < point.size(); ++i) point[i] += share * (latent[i] - point[i]);
     velocities.push_back(predict_one(context, predictor, layout, point, step));

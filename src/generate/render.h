@@ -2,8 +2,8 @@
 
 #include <climits>
 
+#include "generate/encodings.h"
 #include "generate/job.h"
-#include "generate/prompt_cache.h"
 #include "sampling/loop.h"
 #include "sampling/preview.h"
 
@@ -15,14 +15,14 @@ struct Rendering : Result {
 
 // Gives the final latent, and the times of encoding and of a step. A schedule of more than
 // `most_steps`, which is 2 or more, is thinned evenly from its first step to its last.
-Rendering denoise(Context& context, const Model& model, const Job& job, PromptCache& cache,
-                  int most_steps = INT_MAX, const PreviewMap* previews = nullptr);
+Rendering denoise(Context& context, const Model& model, const Job& job, Encodings& cache,
+                  int strips = 1, int most_steps = INT_MAX, const PreviewMap* previews = nullptr);
 
 Image decode(Context& context, const Model& model, std::span<const float> latent, Grid image,
              int strips);
 
 // From token ids to pixels.
-Rendering render(Context& context, const Model& model, const Job& job, PromptCache& cache,
+Rendering render(Context& context, const Model& model, const Job& job, Encodings& cache,
                  int strips = 1, const PreviewMap* previews = nullptr);
 
 // The velocity at one latent, under the first prompt.

@@ -10,6 +10,9 @@ namespace linocut {
 
 constexpr size_t kRgb = 3;
 
+// To the nearest.
+constexpr uint8_t over_255(int value) { return (value + 127) / 255; }
+
 inline void check_image(const Image& image) {
   if (image.width <= 0 || image.height <= 0 ||
       image.pixels.size() != kRgb * image.width * image.height) {

@@ -102,6 +102,20 @@ Array to_array(const linocut_array* given) {
   return array;
 }
 
+Input to_input(const linocut_image* given, const char* name) {
+  if (given == nullptr) return {};
+  const int64_t count = int64_t{given->width} * given->height;
+  if (given->width < 1 || given->height < 1 || count > INT32_MAX / 3)
+    fail("{}: a size of {}x{} is not possible.", name, given->width, given->height);
+  const uint8_t* rgb = required(given->rgb, "a picture's rgb");
+  Image image{given->width,
+              given->height,
+              {rgb, rgb + 3 * count},
+              given->parameters != nullptr ? given->parameters : ""};
+  if (given->alpha != nullptr) image.alpha.assign(given->alpha, given->alpha + count);
+  return {.name = name, .pixels = std::make_shared<Image>(std::move(image))};
+}
+
 Request to_request(const linocut_request* pointer, bool needs_prompt = true) {
   const linocut_request& given = *required(pointer, "the request");
   Request request{
@@ -114,6 +128,11 @@ Request to_request(const linocut_request* pointer, bool needs_prompt = true) {
       given.seed,
       given.cuda_rng != 0 ? Rng::kCuda : Rng::kCpu};
   request.loras = to_loras(given.loras, given.lora_count);
+  request.image = to_input(given.image, "the image");
+  request.mask = to_input(given.mask, "the mask");
+  for (size_t i = 0; i < given.reference_count; ++i)
+    request.references.push_back(
+        to_input(required(given.references, "the list of references") + i, "a reference"));
   Json settings = Json::object();
   for (size_t i = 0; i < given.setting_count; ++i) {
     const auto [name, value] = required(given.settings, "the list of settings")[i];
@@ -180,6 +199,13 @@ linocut_status linocut_encode(linocut_pipeline* pipeline, const linocut_request*
   return make(pipeline, encoded, [&](Pipeline& own) {
     const Request asked = to_request(request);
     return new OwnedArray(own.encode(asked.prompt, asked.loras));
+  });
+}
+
+linocut_status linocut_encode_image(linocut_pipeline* pipeline, const linocut_image* image,
+                                    linocut_array** latent) {
+  return make(pipeline, latent, [&](Pipeline& own) {
+    return new OwnedArray(own.encode_image(to_input(required(image, "the image"), "the image")));
   });
 }
 

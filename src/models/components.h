@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/components.h"
+#include "image/resize.h"
 #include "models/layers.h"
 
 // What each part of a model does. Its weights are declared on construction, and filled later.
@@ -14,6 +15,27 @@ class Component {
   virtual ~Component() = default;
 };
 
+// What a vision tower makes of a picture, on the host.
+struct Sight {
+  Grid tokens;
+  // BF16 rows: the tokens' embeddings, and then what each of the first layers adds to them.
+  std::vector<std::vector<uint8_t>> layers;
+};
+
+class VisionTower : public Component {
+ public:
+  static constexpr const char* kRole = kVisionTower;
+
+  // Of a picture without alpha.
+  virtual Sight see(Context& context, const Image& image) const = 0;
+};
+
+// A picture, in the place of one of a prompt's tokens.
+struct Inset {
+  int token;
+  std::shared_ptr<const Sight> sight;
+};
+
 class TextEncoder : public Component {
  public:
   static constexpr const char* kRole = kTextEncoder;
@@ -21,7 +43,8 @@ class TextEncoder : public Component {
   virtual int width() const = 0;
   virtual int vocabulary() const = 0;
   // A row for each token but the first `dropped`.
-  virtual Buffer encode(Context& context, std::span<const int32_t> tokens, int dropped) const = 0;
+  virtual Buffer encode(Context& context, std::span<const int32_t> tokens, int dropped,
+                        std::span<const Inset> insets) const = 0;
 };
 
 class Autoencoder : public Component {
@@ -30,11 +53,26 @@ class Autoencoder : public Component {
 
   virtual int latent_channels() const = 0;
   virtual int enlargement() const = 0;
+  virtual bool has_alpha() const { return false; }
   virtual bool offers_f32() const { return false; }
   // From a latent of [channels, height, width], as the sampler leaves it, to FP32 RGB or RGBA in
   // [-1, 1]. More strips take less memory.
   virtual Buffer decode(Context& context, std::span<const float> latent, Grid grid,
                         int strips) const = 0;
+};
+
+// Latents of [channels, height, width], as the sampler has them.
+struct Posterior {
+  std::vector<float> mean;
+  std::vector<float> deviation;  // empty unless its reference takes a sample
+};
+
+class LatentEncoder : public Component {
+ public:
+  static constexpr const char* kRole = kVaeEncoder;
+
+  // The sides are multiples of the enlargement. More strips take less memory.
+  virtual Posterior encode(Context& context, const Image& image, int strips) const = 0;
 };
 
 // One forward pass, under way.
@@ -44,11 +82,20 @@ struct Pass : Stream {
   Buffer text;  // where that is a stream of its own
 };
 
+// A picture that an instruction speaks of.
+struct Reference {
+  Buffer patches;  // of its latent
+  Grid grid;
+  int text_before;     // rows of each prompt, where prompts have none for their pictures
+  std::string digest;  // of the latent
+};
+
 // All that the passes of one image can be asked about.
 struct Conditions {
   std::span<const Buffer> prompts;
   Grid patches;
   std::span<const double> sigmas;
+  std::span<const Reference> references;
 };
 
 // A transformer, with all that does not depend on the latent already computed. Latents and

@@ -36,6 +36,7 @@ struct Variant {
   std::vector<std::string> prompts;
   // Built-in configs that differ from the family's.
   std::map<std::string, std::string> configs;
+  int most_references = 0;  // that it edits from
 };
 
 struct Family {
@@ -43,6 +44,8 @@ struct Family {
   std::string pipeline_class;  // in model_index.json
   std::vector<Variant> variants;
   std::vector<Part> parts;
+  // Those that only pictures need. Each gets its host's config, and has none of its own.
+  std::vector<Part> readers;
   std::string scheduler;  // the published config
   std::unique_ptr<Model> (*create)(const Family& family, const Blueprint& blueprint);
   std::string negative_prompt;                       // in place of an empty one

@@ -1,5 +1,7 @@
 #include "models/layers.h"
 
+#include "models/prefix.h"
+
 #include <fmt/format.h>
 
 namespace linocut {
@@ -26,6 +28,13 @@ op::Heads read_heads(const Config& config, const std::string& key, int width) {
     config.refuse(key, "a number of heads whose width is a multiple of 8, up to 128");
   }
   return {count, count, width / count};
+}
+
+void declare_layer_norm(WeightList& list, op::Norm& to, const std::string& name, int width,
+                        float eps) {
+  to = {.eps = eps, .centred = true};
+  list.vector(to.gain, name + ".weight", {width});
+  list.vector(to.bias, name + ".bias", {width});
 }
 
 void linear_into(Context& context, const Tensor& input, const Layer& layer, const Tensor& out) {
@@ -75,27 +84,41 @@ Buffer project_heads(Context& context, Buffer input, const QkvLayer& qkv,
   return out;
 }
 
-Buffer causal_attention(Context& context, const Tensor& heads_of_tokens, const op::Heads& heads) {
+Buffer causal_attention(Context& context, const Tensor& heads_of_tokens, const op::Heads& heads,
+                        const op::Prefix& prefix) {
   Buffer mixed = context.make(heads_of_tokens.rows, heads.queries * heads.dim);
-  context.run(op::Attention{heads_of_tokens, heads, /*causal=*/true, mixed});
+  context.run(op::Attention{heads_of_tokens, heads, /*causal=*/true, mixed, false, prefix});
   return mixed;
 }
 
 Buffer full_attention(Context& context, Buffer input, const QkvLayer& qkv, const op::Rotary& rotary,
-                      const Guests& guests) {
+                      const Guests& guests, bool causal) {
   const op::Heads& heads = qkv.heads;
   const auto attend = [&](bool packed) {
     // Packing centres and scales all keys together, and those that ask need rows beside the others.
-    const bool joins = packed || guests.ask;
+    const bool joins = packed || guests.ask || !guests.prefix.heads.empty();
+    op::Prefix prefix = joins ? guests.prefix : op::Prefix{keys_and_values(guests.qkv, heads)};
+    Buffer for_a_trial;
+    if (packed && !prefix.heads.empty() && !prefix.is_packed()) {
+      const PrefixRoom room(prefix.heads.rows, heads, packed);
+      for_a_trial = context.make(DType::kU8, 1, room.bytes());
+      prefix = room.at(for_a_trial.data);
+      store_prefix(context, guests.prefix.heads, prefix);
+    }
     const int64_t tokens = input.rows + (joins ? guests.qkv.rows : 0);
     const Buffer memory =
         context.make(round_up(tokens, packed ? op::kPackedPadding : 1), heads.qkv_width());
     const Tensor all = memory.slice_rows(0, tokens);
     Buffer mixed = context.make(guests.ask ? tokens : input.rows, heads.queries * heads.dim);
     run_product(context, qkv.layer, input,
-                op::QkvLinear{
-                    {}, {}, rotation_of(qkv, rotary), all, packed, joins ? guests.qkv : Tensor()});
-    context.run(op::Attention{all, heads, false, mixed, packed, joins ? Tensor() : guests.qkv});
+                op::QkvLinear{{},
+                              {},
+                              rotation_of(qkv, rotary),
+                              all,
+                              packed,
+                              joins ? guests.qkv : Tensor(),
+                              prefix.key_centre});
+    context.run(op::Attention{all, heads, causal, mixed, packed, prefix});
     return mixed;
   };
   Buffer mixed = attend(context.packs(qkv.layer));

@@ -14,6 +14,10 @@ int read_width(const Config& config, const std::string& key, int most = op::kMax
 // Heads that share out a width, each with a key head of its own.
 op::Heads read_heads(const Config& config, const std::string& key, int width);
 
+// With a gain and a bias.
+void declare_layer_norm(WeightList& list, op::Norm& to, const std::string& name, int width,
+                        float eps);
+
 // The residual stream. A block's last branch may wait to join it in the next block's first pass.
 struct Stream {
   Buffer x;
@@ -51,14 +55,16 @@ struct QkvLayer {
 // Tokens that join an attention from elsewhere, with their heads ready-made.
 struct Guests {
   Tensor qkv;
-  bool ask = false;  // they get rows of the result too
+  bool ask = false;   // they get rows of the result too
+  op::Prefix prefix;  // many more, which stay where they are
 };
 
 Buffer project_heads(Context& context, Buffer input, const QkvLayer& qkv, const op::Rotary& rotary);
-Buffer causal_attention(Context& context, const Tensor& heads_of_tokens, const op::Heads& heads);
-// Both steps, unmasked, and in 8 bits if the request says so.
+Buffer causal_attention(Context& context, const Tensor& heads_of_tokens, const op::Heads& heads,
+                        const op::Prefix& prefix = {});
+// Both steps, in 8 bits if the request says so.
 Buffer full_attention(Context& context, Buffer input, const QkvLayer& qkv, const op::Rotary& rotary,
-                      const Guests& guests = {});
+                      const Guests& guests = {}, bool causal = false);
 
 Buffer map(Context& context, const Tensor& x, op::Function function, DType type = DType::kBf16);
 

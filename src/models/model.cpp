@@ -29,7 +29,8 @@ Model::Model(const Family& family, const Blueprint& blueprint, FlowShift shift) 
 }
 
 const Model::Member& Model::member(std::string_view role) const {
-  return *std::ranges::find(members_, role, &Member::name);
+  const auto found = std::ranges::find(members_, role, &Member::name);
+  return found != members_.end() ? *found : **std::ranges::find(readers_, role, &Member::name);
 }
 
 LatentLayout Model::latent_layout(Grid image) const {

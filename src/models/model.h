@@ -3,6 +3,7 @@
 #include <list>
 
 #include "models/components.h"
+#include "models/editor.h"
 #include "models/family.h"
 #include "models/schedule.h"
 
@@ -43,6 +44,8 @@ class Model {
   virtual ~Model() = default;
 
   const std::list<Member>& members() const { return members_; }
+  // For one of the family's readers, which from then on is a member too.
+  void add(std::unique_ptr<Member> reader) { readers_.push_back(std::move(reader)); }
   const Member& member(std::string_view role) const;
   template <typename Role>
   const Role& the() const {
@@ -53,10 +56,17 @@ class Model {
   int cell_side() const { return the<Autoencoder>().enlargement() * the<Transformer>().patch; }
   int most_tokens() const { return dropped_tokens + the<Transformer>().longest_text; }
   LatentLayout latent_layout(Grid image) const;
-  Buffer encode(Context& context, std::span<const int32_t> tokens) const {
-    return the<TextEncoder>().encode(context, tokens, dropped_of(tokens));
+  Buffer encode(Context& context, std::span<const int32_t> tokens,
+                std::span<const Inset> insets = {}) const {
+    return the<TextEncoder>().encode(
+        context, tokens, dropped_of(tokens, insets.empty() ? 0 : insets[0].token), insets);
+  }
+  // `first_picture` is a token's place, or 0 with no pictures.
+  virtual int dropped_of(std::span<const int32_t> /*tokens*/, int /*first_picture*/) const {
+    return dropped_tokens;
   }
 
+  virtual const Editor* editor() const { return nullptr; }
   virtual std::string apply_template(const std::string& prompt) const = 0;
   // Its own noise levels under this shift, and a zero. Steps that would coincide may be merged.
   virtual std::vector<double> sigmas(int steps, double factor) const {
@@ -67,6 +77,7 @@ class Model {
   std::string likely_variant;  // that the configs point to, if they do
   DType noise = DType::kF32;   // PyTorch draws other values in BF16
   bool truncates_pixels = false;
+  bool masks_by_corner = false;  // a cell is repainted if its first pixel is, and not if any is
   int side_multiple;
   int dropped_tokens = 0;  // of the template, which never reach the transformer
   int fixed_steps = 0;     // if the model comes with one schedule
@@ -74,9 +85,9 @@ class Model {
   std::optional<std::vector<int>> usual_skips;
 
  private:
-  virtual int dropped_of(std::span<const int32_t> /*tokens*/) const { return dropped_tokens; }
-
   std::list<Member> members_;
+  std::vector<std::unique_ptr<Member>>
+      readers_;  // apart, since other threads may be reading the rest
 };
 
 template <typename Kind>

@@ -4,11 +4,16 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/elements.h"
+
 namespace linocut {
 
-std::vector<float> rotary_frequencies(int width, double theta) {
+std::vector<float> rotary_frequencies(int width, double theta, bool coarse) {
   std::vector<float> frequencies(width / 2);
-  for (int j = 0; j < width / 2; ++j) frequencies[j] = std::pow(theta, -2.0 * j / width);
+  for (int j = 0; j < width / 2; ++j) {
+    const float exact = std::pow(theta, -2.0 * j / width);
+    frequencies[j] = coarse ? from_bf16(to_bf16(exact)) : exact;
+  }
   return frequencies;
 }
 

@@ -10,8 +10,8 @@ namespace linocut {
 // How fast each pair of a head's channels turns, along each of up to three axes.
 using RotaryAxes = std::array<std::vector<float>, 3>;
 
-// Within an axis of `width` channels, pair j turns by theta^(-2j / width).
-std::vector<float> rotary_frequencies(int width, double theta);
+// Within an axis of `width` channels, pair j turns by theta^(-2j / width), in BF16 if coarse.
+std::vector<float> rotary_frequencies(int width, double theta, bool coarse = false);
 
 // From three widths that add up to a head's.
 RotaryAxes read_rotary_axes(const Config& config, const std::string& key, int head_dim,

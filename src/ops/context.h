@@ -35,13 +35,20 @@ class WeightSource {
 class Context {
  public:
   explicit Context(LayerHooks* hooks) : hooks_(hooks) {}
-  Context(Backend& backend, std::byte* memory, int64_t bytes, Observer& observer, LayerHooks* hooks)
-      : backend_(&backend), observer_(&observer), hooks_(hooks), arena_(memory, bytes) {}
+  // `left_key` is the kept_key() of the work that used the memory last.
+  Context(Backend& backend, std::byte* memory, int64_t bytes, Observer& observer, LayerHooks* hooks,
+          std::string left_key = "")
+      : backend_(&backend),
+        observer_(&observer),
+        hooks_(hooks),
+        arena_(memory, bytes),
+        end_(memory + bytes),
+        left_key_(std::move(left_key)) {}
 
   bool is_rehearsal() const { return backend_ == nullptr; }
   DeviceInfo device() const { return backend_->info(); }
   LayerHooks* hooks() const { return hooks_; }
-  int64_t peak_bytes() const { return arena_.peak_bytes(); }
+  int64_t peak_bytes() const { return arena_.peak_bytes() + kept_bytes_; }
   // From now on each operation is appended to `log`, and stamped before and after.
   void record_into(std::vector<Op>& log) { log_ = &log; }
   void fetch_from(WeightSource& source) { source_ = &source; }
@@ -60,10 +67,22 @@ class Context {
   Buffer make(DType type, int64_t rows, int64_t cols) { return arena_.make(type, rows, cols); }
   Buffer make(int64_t rows, int64_t cols) { return make(DType::kBf16, rows, cols); }
 
+  struct Kept {
+    std::byte* memory;
+    bool filled;
+  };
+  // Once in a piece of work: memory at the arena's end, which is still filled if the work before
+  // kept it under the same key.
+  Kept keep(int64_t bytes, std::string key);
+  const std::string& kept_key() const { return kept_key_; }
+
   // A new tensor whose rows `fill_row` gives in FP32. A rehearsal never calls it.
   Buffer upload(DType type, int64_t rows, int64_t cols,
                 const std::function<void(int64_t row, std::span<float>)>& fill_row);
   void fill(const Tensor& to, const std::function<void(int64_t row, std::span<float>)>& fill_row);
+  // Both copy whole rows as they lie. A rehearsal reads nothing, and gives nothing.
+  void upload_bytes(const Tensor& to, std::span<const uint8_t> bytes);
+  std::vector<uint8_t> download_bytes(const Tensor& from);
   void download(const Tensor& from, const HostAccess& read);
   // Row after row. Empty in a rehearsal.
   std::vector<float> download_floats(const Tensor& from);
@@ -85,6 +104,9 @@ class Context {
   WeightSource* source_ = nullptr;
   std::vector<Op>* log_ = nullptr;
   Arena arena_;
+  std::byte* end_ = nullptr;
+  int64_t kept_bytes_ = 0;
+  std::string left_key_, kept_key_;
 };
 
 // The flag that operations raise when a value is not finite.

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "ops/elementwise.h"
 
 namespace linocut {
@@ -29,18 +31,24 @@ Cost cost(const op::QkvLinear& op) {
   return product(op.packed ? "packing qkv linear" : "qkv linear", op.x, op.layer.weight, op.out);
 }
 Cost cost(const op::Convolution& op) {
-  return product(op.upsample ? "upsample" : "convolution", op.x, op.layer.weight, op.out);
+  constexpr const char* kNames[] = {"convolution", "upsample", "downsample"};
+  return product(kNames[std::to_underlying(op.resampling)], op.x.slice_rows(0, op.places().cells()),
+                 op.layer.weight, op.out);
 }
 Cost cost(const op::Attention& op) {
-  return {fmt::format("{}attention {}x{}x{}", op.packed ? "8-bit " : "", op.out.rows,
-                      op.heads.queries, op.heads.dim),
-          (op.causal ? 2.0 : 4.0) * op.out.rows * (op.qkv.rows + op.prefix.rows) * op.out.cols,
-          bytes(op.qkv) / (op.packed ? 2 : 1) + bytes(op.out)};
+  return {
+      fmt::format("{}attention {}x{}x{}", op.packed ? "8-bit " : "", op.out.rows, op.heads.queries,
+                  op.heads.dim),
+      (op.causal ? 2.0 : 4.0) * op.out.rows * (op.qkv.rows + op.prefix.heads.rows) * op.out.cols,
+      bytes(op.qkv) / (op.packed ? 2 : 1) + bytes(op.out)};
 }
 Cost cost(const op::RowPass& op) {
   const Tensor& branch = op.branch.values;
   const char* name = op.norm.gain.empty() ? "quantize" : "norm";
   return pass(branch.empty() ? name : "add and norm", op.x, bytes(op.x, branch, branch, op.out));
+}
+Cost cost(const op::PackPrefix& op) {
+  return pass("pack prefix", op.heads, bytes(op.heads, op.out.heads));
 }
 Cost cost(const op::Expand& op) { return pass("expand", op.out, bytes(op.weight, op.out)); }
 Cost cost(const op::Softmax& op) { return pass("softmax", op.out, bytes(op.scores, op.out)); }

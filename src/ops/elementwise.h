@@ -96,12 +96,34 @@ LINOCUT_SHARED void apply(const Spread& op, int row, int col) {
   store(op.out, row, col, load(op.x, y / 2 * op.grid.width + x / 2, channel));
 }
 
+inline const Tensor& extent(const Condense& op) { return op.out; }
+
+LINOCUT_SHARED void apply(const Condense& op, int row, int col) {
+  const int side = op.phases > 1 ? 2 : 1;
+  const int across = op.grid.width / side;
+  const int corner = (row / across * op.grid.width + row % across) * side;
+  const int run = static_cast<int>(op.x.cols) * op.phases / static_cast<int>(op.out.cols);
+  float sum = 0;
+  for (int i = col * run; i < (col + 1) * run; ++i) {
+    const int pixel = i % op.phases - (op.phases - side * side);
+    if (pixel >= 0)
+      sum += load(op.x, corner + pixel / 2 * op.grid.width + pixel % 2, i / op.phases);
+  }
+  store(op.out, row, col, sum / run);
+}
+
 inline const Tensor& extent(const WeightedSum& op) { return op.out; }
 LINOCUT_SHARED void apply(const WeightedSum& op, int row, int col) {
   float sum = 0;
   for (int i = 0; i < op.count; ++i) sum += op.weights[i] * load(op.terms[i], row, col);
   store(op.out, row, col, sum);
   if (!op.fault.empty()) flag_unless_finite(sum, op.fault);
+}
+
+inline const Tensor& extent(const FromPixels& op) { return op.x; }
+
+LINOCUT_SHARED void apply(const FromPixels& op, int row, int col) {
+  store(op.out, row, col, op.x.row<uint8_t>(row)[col] / 127.5F - 1);
 }
 
 inline const Tensor& extent(const ToPixels& op) { return op.x; }
@@ -145,8 +167,12 @@ LINOCUT_SHARED void rotate_pair(const HeadRotation& rotation, const Tensor& qkv,
   const int second = first + (adjacent ? 1 : pairs);
   const int column = first_column(rotation.heads, head);
   const Tensor& gain = head < rotation.heads.queries ? rotation.query_gain : rotation.key_gain;
-  const float a = load(qkv, token, column + first) * inverse_rms * load(gain, 0, first);
-  const float b = load(qkv, token, column + second) * inverse_rms * load(gain, 0, second);
+  const auto normed = [&](int channel) {
+    const float value = load(qkv, token, column + channel);
+    return gain.empty() ? value : value * inverse_rms * load(gain, 0, channel);
+  };
+  const float a = normed(first);
+  const float b = normed(second);
   store(qkv, token, column + first, a * cosine - b * sine);
   store(qkv, token, column + second, a * sine + b * cosine);
 }

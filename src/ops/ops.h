@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "core/grid.h"
 #include "core/tensor.h"
 
 // The operations that models are written in. Arithmetic is FP32. Activations are BF16 unless a
@@ -49,13 +50,6 @@ struct Affine {
     for (LowRank& term : part.terms) term.first -= first;
     return part;
   }
-};
-
-struct Grid {
-  int width = 0;
-  int height = 0;
-
-  LINOCUT_SHARED int64_t cells() const { return int64_t{width} * height; }
 };
 
 namespace op {
@@ -117,16 +111,19 @@ struct Rotary {
   int second_axis = 0;  // its first pair
   int third_axis = 0;
   Pairing pairing = Pairing::kAdjacent;
+  // The axes take turns instead, and the two numbers say where each one's turns end.
+  bool interleaved = false;
 
   LINOCUT_SHARED int axis_of(int pair) const {
-    return (pair >= second_axis) + (pair >= third_axis);
+    if (!interleaved) return (pair >= second_axis) + (pair >= third_axis);
+    return pair < (pair % 3 == 1 ? second_axis : third_axis) ? pair % 3 : 0;
   }
 };
 
 // What happens to each query and key head: RMS norm, then the rotary embedding.
 struct HeadRotation {
   Heads heads;
-  Tensor query_gain;
+  Tensor query_gain;  // without the gains, there is no norm
   Tensor key_gain;
   float eps = 0;
   Rotary rotary;
@@ -144,6 +141,22 @@ constexpr int kPackedPadding = 192;
 constexpr int kCodesPerOctave = 8;
 constexpr int kLargestWeightCode = 112;  // where a row's largest score is put
 
+// The [keys | values] of earlier tokens, which every query sees. Packed, they are kPackedHeadBytes
+// for each head, with memory for a multiple of kPackedPadding rows and a value scale of their own.
+struct Prefix {
+  static constexpr int kPackedHeadBytes = 144;
+
+  Tensor heads;
+  Tensor key_centre;  // if packed: FP32, and what later tokens' keys are centred by too
+
+  bool is_packed() const { return !key_centre.empty(); }
+};
+
+struct PackPrefix {
+  Tensor heads;
+  Prefix out;
+};
+
 // out = [queries | keys | values] of x, and then the rows of `appended`
 struct QkvLinear {
   Tensor x;
@@ -151,7 +164,8 @@ struct QkvLinear {
   HeadRotation rotation;
   Tensor out;
   bool packed = false;
-  Tensor appended;  // optional: an earlier result that is not packed
+  Tensor appended;    // optional: an earlier result that is not packed
+  Tensor key_centre;  // optional: that of a packed prefix
 };
 
 // Softmax attention at scale dim^-0.5, for the first out.rows tokens. Consecutive query heads share
@@ -163,7 +177,7 @@ struct Attention {
   bool causal = false;
   Tensor out;
   bool packed = false;
-  Tensor prefix;  // optional, and not with `packed`: earlier tokens, which every query sees
+  Prefix prefix;  // optional, and packed if qkv is
 };
 
 // The gated delta rule (Yang et al., 2024). Each value head keeps a state S, and for each token:
@@ -225,21 +239,30 @@ struct Expand {
   Tensor out;
 };
 
+enum class Resampling : uint8_t {
+  kNone,
+  // Of the image enlarged 2x by repetition. Each of an output pixel's four phases then sees only
+  // 2x2 input pixels, so the weight holds four 2x2 filters: [phase * outputs, 2 * 2 * padded
+  // inputs].
+  kUp,
+  // At every second pixel of an image with even sides, which is padded only right and below.
+  kDown,
+};
+
 // A 3x3 convolution with zero padding. The weight is [outputs, 3 * 3 * padded inputs].
-//
-// With `upsample`, the same convolution of the image enlarged 2x by repetition. Each of an output
-// pixel's four phases then sees only 2x2 input pixels, so the weight holds four 2x2 filters:
-// [phase * outputs, 2 * 2 * padded inputs].
 struct Convolution {
   Tensor x;
   Grid grid;  // of x
   Affine layer;
-  bool upsample = false;
+  Resampling resampling = Resampling::kNone;
   Tensor out;
   bool accumulate = false;
 
-  int taps_per_side() const { return upsample ? 2 : 3; }
-  int phases_per_side() const { return upsample ? 2 : 1; }
+  int taps_per_side() const { return resampling == Resampling::kUp ? 2 : 3; }
+  int phases_per_side() const { return resampling == Resampling::kUp ? 2 : 1; }
+  int stride() const { return resampling == Resampling::kDown ? 2 : 1; }
+  // Where the filter is put, for each phase.
+  Grid places() const { return {grid.width / stride(), grid.height / stride()}; }
 };
 
 struct GroupNorm {
@@ -302,6 +325,15 @@ struct Spread {
   Tensor out;
 };
 
+// The reverse. Each channel becomes `phases`, of which the last four are a square's pixels and the
+// rest are zero, and runs of those are averaged. With one phase the image keeps its size.
+struct Condense {
+  Tensor x;
+  Grid grid;  // of x
+  int phases = 4;
+  Tensor out;
+};
+
 // Guidance, every sampler and the clean estimate are all such sums.
 struct WeightedSum {
   static constexpr int kMostTerms = 8;
@@ -311,6 +343,12 @@ struct WeightedSum {
   int count = 0;
   Tensor terms[kMostTerms];
   float weights[kMostTerms];
+};
+
+// From bytes to [-1, 1].
+struct FromPixels {
+  Tensor x;
+  Tensor out;
 };
 
 // From FP32 in [-1, 1] to bytes. `out` is one row of packed pixels.
@@ -323,9 +361,9 @@ struct ToPixels {
 
 }  // namespace op
 
-using Op = std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::Attention, op::DeltaRule,
-                        op::Softmax, op::RowPass, op::Expand, op::Convolution, op::GroupNorm,
-                        op::MeanRow, op::Map, op::DepthwiseConvolution, op::Windows, op::Spread,
-                        op::WeightedSum, op::ToPixels>;
+using Op = std::variant<op::Linear, op::GatedLinear, op::QkvLinear, op::PackPrefix, op::Attention,
+                        op::DeltaRule, op::Softmax, op::RowPass, op::Expand, op::Convolution,
+                        op::GroupNorm, op::MeanRow, op::Map, op::DepthwiseConvolution, op::Windows,
+                        op::Spread, op::Condense, op::WeightedSum, op::FromPixels, op::ToPixels>;
 
 }  // namespace linocut

@@ -17,6 +17,8 @@ class Workspace {
 
   int64_t bytes() const { return bytes_; }
   void release();
+  // What the last work kept is of no more use.
+  void forget() { kept_key_.clear(); }
   // `bytes` is the work's working_bytes().
   void run(const Work& work, int64_t bytes, WeightSource* weights = nullptr,
            LayerHooks* hooks = nullptr);
@@ -26,6 +28,7 @@ class Workspace {
   Observer& observer_;
   std::shared_ptr<std::byte> memory_;
   int64_t bytes_ = 0;
+  std::string kept_key_;
 };
 
 }  // namespace linocut

@@ -7,6 +7,7 @@
 #include "catalog/location.h"
 #include "core/fail.h"
 #include "hash/digest.h"
+#include "image/input.h"
 #include "requests/prompt_list.h"
 
 namespace linocut {
@@ -50,6 +51,7 @@ std::string identity_of(const PipelineOptions& options, const Pipeline& pipeline
 std::string fingerprint_of(Series series, const Settings& settings, const Json& sources) {
   series.request = settled(series.request, settings);
   for (Lora& lora : series.request.loras) lora.file.clear();
+  for (Input* input : inputs_of(series.request)) *input = {digest_of(*input)};
   series.count = 1;
   return xxh3_of(to_text(Json{sources, to_fields(series)})).substr(0, 8);
 }
@@ -80,6 +82,9 @@ std::vector<BatchEntry> read_batch(const fs::path& path, const Series& defaults,
       sources.push_back(found.stamp);
       lora.file = found.file;
     }
+    for (Input* input : inputs_of(series.request)) {
+      if (input->is_file()) input->name = fs::absolute(input->name);
+    }
     entries.push_back({series, place, static_cast<int>(entries.size()) + 1,
                        fingerprint_of(series, pipeline.settle(series.request), sources)});
   });
@@ -96,7 +101,7 @@ bool add_to_batch(const fs::path& file, std::string_view png) {
 }
 
 void load_for(std::span<const BatchEntry> entries, Pipeline& pipeline) {
-  // Of the entries with the same LoRAs, the one that needs the most memory.
+  // Of the entries with the same LoRAs and kinds of picture, the one that needs the most memory.
   using Need = std::tuple<int64_t, bool, size_t>;
   std::map<std::vector<std::string>, std::pair<Need, const BatchEntry*>> by_loras;
   for (const BatchEntry& entry : entries) {
@@ -106,6 +111,7 @@ void load_for(std::span<const BatchEntry> entries, Pipeline& pipeline) {
                     request.prompt.size()};
     std::vector<std::string> files;
     for (const Lora& lora : request.loras) files.push_back(lora.file);
+    files.push_back(fmt::format("{} {}", request.image.empty(), request.references.size()));
     if (auto& most = by_loras[files]; need > most.first) most = {need, &entry};
   }
   const auto values = std::views::values(by_loras);

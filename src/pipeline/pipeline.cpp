@@ -20,6 +20,15 @@ Lora Pipeline::find(const Lora& lora) const {
   return found.repository().empty() ? Lora{fs::absolute(found.path()), lora.weight} : lora;
 }
 
+void Pipeline::add_pictures(Request& request, std::vector<Input> pictures) const {
+  if (pictures.empty()) return;
+  const bool edits = engine_->open_model().nearest_variant().most_references > 0 &&
+                     !request.strength && request.references.empty();
+  if (!edits || !request.mask.empty()) request.image = pictures[0];
+  request.references.insert(request.references.end(), pictures.begin() + (edits ? 0 : 1),
+                            pictures.end());
+}
+
 std::string Pipeline::stamp() const {
   const OpenModel& model = engine_->open_model();
   return model.is_synthetic() ? "" : model.files().stamp();

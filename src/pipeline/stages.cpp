@@ -1,6 +1,7 @@
 // The parts of a pipeline's work, one at a time.
 #include "core/fail.h"
 #include "generate/engine.h"
+#include "image/input.h"
 #include "linocut/pipeline.h"
 
 namespace linocut {
@@ -27,8 +28,24 @@ Array Pipeline::encode(const std::string& prompt, const std::vector<Lora>& loras
   return checked_as_finite(std::move(encoded), "the encoded prompt");
 }
 
+Array Pipeline::encode_image(const Input& image) {
+  const Model& model = engine_->open_model().model();
+  const Grid size = size_of(image);
+  check_size(model, size);
+  const Image pixels =
+      model.the<Autoencoder>().has_alpha() ? read_image(image) : over_white(read_image(image));
+  engine_->open_model().add_reader(kVaeEncoder);
+  const LatentLayout layout = model.latent_layout(size);
+  Array latent{{layout.channels, layout.grid.height, layout.grid.width}};
+  const auto work = [&](Context& context, int strips) {
+    latent.values = model.the<LatentEncoder>().encode(context, pixels, strips).mean;
+  };
+  engine_->compute({work, "encoding", {kVaeEncoder}, {kVaeEncoder}});
+  return checked_as_finite(std::move(latent), "the latent");
+}
+
 Array Pipeline::sample(const Request& request, const Array& prompt, const Array& negative) {
-  const Job job = make_job(engine_->open_model(), request, engine_->observer(), prompt, negative);
+  const Job job = engine_->make_job(request, prompt, negative);
   const LatentLayout layout =
       engine_->open_model().model().latent_layout({job.settings.width, job.settings.height});
   return {{layout.channels, layout.grid.height, layout.grid.width}, engine_->sample(job)};
@@ -57,7 +74,7 @@ Array Pipeline::velocity(const Array& latent, float sigma, const Array& prompt,
   Array velocity{latent.shape};
   const auto work = [&](Context& context, int /*strips*/) {
     const LatentLayout layout = model.latent_layout(size);
-    const Buffer encoded = PromptCache().encode(context, model, {.encoded = &prompt});
+    const Buffer encoded = upload_prompt(context, prompt);
     const double level = sigma;
     const Predictor predictor(context, model, {{&encoded, 1}, layout.patches(), {&level, 1}});
     velocity.values = predict_one(context, predictor, layout, latent.values);

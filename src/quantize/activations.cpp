@@ -98,16 +98,20 @@ std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
   std::vector<Work> work;
   for (const Job& job : run.jobs) {
     work.emplace_back([&](Context& context) {
-      PromptCache empty;
+      Encodings empty;
       if (transformer) {
-        denoise(context, model.model(), job, empty, run.brief_weight_bytes ? kBriefSteps : INT_MAX);
+        denoise(context, model.model(), job, empty, 1,
+                run.brief_weight_bytes ? kBriefSteps : INT_MAX);
       } else {
-        model.model().encode(context, job.prompts[0].tokens);
+        Job positive = job;
+        positive.prompts.resize(1);
+        empty.prompts_of(context, model.model(), positive);
       }
     });
   }
   OverallProgress progress(observer, work.size());
-  Workbench bench(components_to_run(model, transformer), work, run, backend, progress, &watcher);
+  Workbench bench(components_to_run(model, run, transformer), work, run, backend, progress,
+                  &watcher);
   progress.start();
   for (size_t i = 0; i < work.size(); ++i) {
     watcher.fitting = i < run.fitting;

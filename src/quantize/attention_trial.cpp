@@ -89,22 +89,32 @@ void choose_attention(const OpenModel& open, std::vector<const BoundLayer*> bloc
   const Model& model = open.model();
   if (blocks.empty() || model.latent_layout({side, side}).patches().cells() < kLeastEightBitTokens)
     return;
-  Job job = run.jobs.back();
-  job.settings.width = job.settings.height = side;
-  std::vector<float> latent;
+  // The last, and where that is an edit, the one before it too.
+  std::vector<Job> jobs(run.jobs.end() - (run.jobs.back().references.empty() ? 1 : 2),
+                        run.jobs.end());
+  for (Job& job : jobs) {
+    job.settings.width = job.settings.height = side;
+    for (auto& views : job.references)
+      views = PictureCache().views_of(model, job.request.references[0], {side, side});
+  }
+  Vectors latents(jobs.size());
   Vectors velocities;
   const Work draw = [&](Context& context) {
-    PromptCache empty;
-    latent = denoise(context, model, job, empty, kStepsToALatent).latent;
+    Encodings empty;
+    for (size_t i = 0; i < jobs.size(); ++i)
+      latents[i] = denoise(context, model, jobs[i], empty, 1, kStepsToALatent).latent;
   };
   const Work predict = [&](Context& context) {
-    velocities = predict_along(context, model, job, latent);
+    velocities.clear();
+    for (size_t i = 0; i < jobs.size(); ++i)
+      std::ranges::move(predict_along(context, model, jobs[i], latents[i]),
+                        std::back_inserter(velocities));
   };
 
   AttentionWatcher watcher(blocks);
   {
-    Workbench bench(components_to_run(open, /*transformer=*/true), {{draw, predict}}, run, backend,
-                    observer, &watcher);
+    Workbench bench(components_to_run(open, run, /*transformer=*/true), {{draw, predict}}, run,
+                    backend, observer, &watcher);
     bench.run(draw);
     bench.run(predict);
   }
@@ -116,7 +126,7 @@ void choose_attention(const OpenModel& open, std::vector<const BoundLayer*> bloc
   if (blocks.empty()) return;
   std::ranges::stable_sort(blocks, std::greater(), error_of);
 
-  const Dressed quantized(components_to_run(open, /*transformer=*/true), recipe);
+  const Dressed quantized(components_to_run(open, run, /*transformer=*/true), recipe);
   const auto with_the_worst_in_16_bits = [&](size_t count) -> Work {
     return [&, count](Context& context) {
       Overlay overlay;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "image/leaves.h"
 #include "quantize/prompts.h"
 
 namespace linocut {
@@ -35,11 +36,17 @@ CalibrationRun plan_calibration(OpenModel& model, const CalibrationOptions& opti
                   .cfg = options.cfg.value_or(brief ? 1 : usual.cfg)};
   CalibrationRun run{.fitting = prompts.size() - ceil_div(prompts.size(), 4),
                      .brief_weight_bytes = brief_weight_bytes};
+  const bool can_edit = usual.most_references > 0 && model.readers().size() == 2;
   // Nobody sees these pictures, so only what the user chose deserves a note.
   Observer silent;
   for (const std::string& prompt : prompts) {
     request.prompt = prompt;
     request.seed = run.jobs.size();
+    // The last is one of them, so that some are held out.
+    const bool edits = can_edit && (prompts.size() - run.jobs.size()) % 2 == 1;
+    request.references.assign(edits ? 1 : 0,
+                              edits ? dead_leaves({side, side}, request.seed) : Input());
+    request.reference_size = edits ? std::optional(side) : std::nullopt;
     run.jobs.push_back(model.is_synthetic()
                            ? make_random_job(model, request, kRandomTokens)
                            : make_job(model, request, options.prompts.empty() ? silent : observer));
@@ -69,11 +76,14 @@ Workbench::Workbench(std::span<const BoundComponent> components, std::span<const
     weights_->load(component.all(), "load to calibrate", observer);
 }
 
-std::vector<BoundComponent> components_to_run(const OpenModel& model, bool transformer) {
+std::vector<BoundComponent> components_to_run(const OpenModel& model, const CalibrationRun& run,
+                                              bool transformer) {
   std::vector<BoundComponent> components = model.components();
   std::erase_if(components, [&](const BoundComponent& component) {
     return component.name != kTextEncoder && !(transformer && component.name == kTransformer);
   });
+  if (std::ranges::any_of(run.jobs, [](const Job& job) { return !readers_for(job).empty(); }))
+    components.insert(components.end(), model.readers().begin(), model.readers().end());
   return components;
 }
 

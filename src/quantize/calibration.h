@@ -40,7 +40,8 @@ class Workbench {
   Workspace workspace_;
 };
 
-// The text encoder, and with `transformer` that too.
-std::vector<BoundComponent> components_to_run(const OpenModel& model, bool transformer);
+// The encoders that the run needs, and with `transformer` that too.
+std::vector<BoundComponent> components_to_run(const OpenModel& model, const CalibrationRun& run,
+                                              bool transformer);
 
 }  // namespace linocut

@@ -68,6 +68,7 @@ ModelInfo export_to_comfy(const ModelSource& source, const Quantization& quantiz
   const bool dense = !needs_dense(quantization, kTransformer);
   OpenModel model(options.source, observer, dense ? Scope::kGiven : Scope::kWhole);
   model.bind([](const std::string& component) { return component == kTransformer; });
+  if (!dense) model.add_readers(observer);
   check_not_an_input(output, model.files().paths());
   const auto transformer =
       std::ranges::find(model.components(), kTransformer, &BoundComponent::name);

@@ -30,6 +30,7 @@ ModelInfo quantize(const PipelineOptions& options, const fs::path& output, bool 
   OpenModel model(source, observer);
   model.tokenizer();
   model.bind(Foreign::kDecode);
+  model.add_readers(observer);
   check_not_an_input(output, model.files().paths());
   check_sha256(model.pinned_hashes(), observer);
   // Before calibration, so that a folder which cannot be written is reported first.
@@ -38,6 +39,7 @@ ModelInfo quantize(const PipelineOptions& options, const fs::path& output, bool 
   Device calibrating(options, std::launch::deferred, observer);
   model.apply(choose_recipe(model, quantization, calibrating, observer));
   for (const BoundComponent& component : model.components()) writer.write(component);
+  for (const BoundComponent& reader : model.readers()) writer.write(reader);
   const Location& root = model.files().root();
   writer.commit({.scheme = name_of(quantization.transformer),
                  .variant = model.info().variant,

@@ -1,4 +1,5 @@
 #include "requests/codecs.h"
+#include "image/base64.h"
 
 namespace linocut::codec {
 namespace {
@@ -42,6 +43,17 @@ void read(const Config& fields, const std::string& key, Lora& to) {
   to.weight = fields.number(key + ".weight", 1);
 }
 
+void read(const Config& fields, const std::string& key, double& to) { to = fields.number(key); }
+
+void read(const Config& fields, const std::string& key, Input& to) {
+  const std::string text = fields.text(key, std::nullopt);
+  if (text.empty()) fields.refuse(key, "a picture's file");
+  std::optional<std::string> bytes = from_data_url(text);
+  to = bytes ? Input{key, std::make_shared<std::string>(std::move(*bytes))} : Input{text};
+}
+
+void parse_another(const std::string& text, Json& to) { to.push_back(text); }
+
 void parse_text(const std::string& text, Json& to) { to = text; }
 
 // A colon belongs to the name unless a number follows it.
@@ -58,3 +70,11 @@ Field::Codec size() {
 }
 
 }  // namespace linocut::codec
+
+void linocut::to_json(Json& json, const Input& input) {
+  if (input.empty() || input.is_file()) {
+    json = input.name;
+  } else {
+    json = "data:;base64," + to_base64(input.pixels ? encode_png(*input.pixels) : *input.bytes);
+  }
+}

@@ -19,6 +19,9 @@ void read(const Config& fields, const std::string& key, float& to);
 void read(const Config& fields, const std::string& key, uint64_t& to);
 void read(const Config& fields, const std::string& key, Rng& to);
 void read(const Config& fields, const std::string& key, Lora& to);
+void read(const Config& fields, const std::string& key, double& to);
+// A path, or a data: URL.
+void read(const Config& fields, const std::string& key, Input& to);
 
 template <typename Item>
 void read(const Config& fields, const std::string& key, std::vector<Item>& to) {
@@ -48,6 +51,8 @@ void parse_numbers(const std::string& text, Json& to) {
     parse_number<Number>({item.begin(), item.end()}, to.emplace_back());
 }
 
+// It joins the list.
+void parse_another(const std::string& text, Json& to);
 // FILE[:WEIGHT] joins the list.
 void parse_lora(const std::string& text, Json& to);
 
@@ -103,6 +108,7 @@ Field::Codec size();
 
 namespace linocut {
 
+void to_json(Json& json, const Input& input);
 inline void to_json(Json& json, Rng rng) { json = rng == Rng::kCpu ? "cpu" : "cuda"; }
 inline void to_json(Json& json, const Lora& lora) {
   json = {{"name", lora.file}, {"weight", lora.weight}};

@@ -57,14 +57,36 @@ std::span<const Field> fields() {
        .codec = numbers<int>(&Request::uncond_skip_layers),
        .help = "Blocks that the negative pass leaves out, or none [the model's]",
        .label = "Uncond skip layers"},
+      {"image", of(&Request::image, "FILE", "Picture | Sequence[Picture]", parse_text),
+       "A PNG, JPEG or WebP picture to start from", "-i,--image"},
+      {.name = "strength",
+       .codec = number<double>(&Request::strength),
+       .help = "How much of it is drawn again, up to 1 [0.6, or 1 with a mask]",
+       .label = "Denoising strength"},
+      {.name = "mask",
+       .codec = of(&Request::mask, "FILE", "Picture", parse_text),
+       .help = "White where it is to be repainted",
+       .alias = "mask_image"},
+      {"references", of(&Request::references, "FILE", "Sequence[Picture]", parse_another),
+       "A picture that the prompt is an instruction about. It may be repeated.", "-r,--reference"},
+      {.name = "reference_size",
+       .codec = number<int>(&Request::reference_size),
+       .help = "The side of a square with the area that they are read at [the model's]",
+       .alias = "output_resolution",
+       .label = "Reference size"},
   };
   return all;
 }
 
-const Field& field_named(const std::string& name) {
+const Field* find_field(const std::string& name) {
   for (const Field& field : fields()) {
-    if (name == field.name || (field.alias != nullptr && name == field.alias)) return field;
+    if (name == field.name || (field.alias != nullptr && name == field.alias)) return &field;
   }
+  return nullptr;
+}
+
+const Field& field_named(const std::string& name) {
+  if (const Field* field = find_field(name)) return *field;
   throw FieldError(name.substr(0, 64),
                    fmt::format("{:.64?} is not a setting. Choose from {}.", name,
                                fmt::join(fields() | std::views::transform(&Field::name), ", ")));
@@ -115,9 +137,18 @@ Json to_fields(const Series& series) {
   return all;
 }
 
+std::vector<Input*> inputs_of(Request& request) {
+  std::vector<Input*> inputs{&request.image, &request.mask};
+  for (Input& reference : request.references) inputs.push_back(&reference);
+  std::erase_if(inputs, std::mem_fn(&Input::empty));
+  return inputs;
+}
+
 Request settled(Request request, const Settings& settings) {
-  request.width = settings.width;
-  request.height = settings.height;
+  if (request.image.empty()) {
+    request.width = settings.width;
+    request.height = settings.height;
+  }
   if (request.sigmas.empty()) request.steps = settings.steps;
   request.cfg = settings.cfg;
   request.guidance_scale.reset();

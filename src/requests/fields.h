@@ -27,6 +27,9 @@ struct Field {
     std::function<Json(const Series&)> write;
     std::function<void(Series&)> clear;
     void (*parse)(const std::string& text, Json& to);
+
+    bool takes_files() const { return type.starts_with("FILE"); }
+    bool repeats() const { return takes_files() && hint.starts_with("Sequence"); }
   };
 
   const char* name;
@@ -39,7 +42,8 @@ struct Field {
 };
 
 std::span<const Field> fields();
-// By its name or alias, or an error.
+// By its name or alias. Where there is none, the first gives null and the second an error.
+const Field* find_field(const std::string& name);
 const Field& field_named(const std::string& name);
 
 // A field that is missing or null keeps its value in `series`.
@@ -48,6 +52,9 @@ Series read_fields(const Json& given, Series series = {});
 Series read_series(const Json& given, Series series = {});
 // Reads back as the same series.
 Json to_fields(const Series& series);
+
+// All its pictures.
+std::vector<Input*> inputs_of(Request& request);
 
 // With the settings in place of what it left to the model.
 Request settled(Request request, const Settings& settings);

@@ -18,9 +18,13 @@ std::string parameters_text(const Request& request, const Settings& settings,
   text += fmt::format(
       "Steps: {}, Sampler: {}, CFG scale: {}, Seed: {}, Size: {}x{}, Model: {}, RNG: {}",
       settings.steps, sampler_named(request.sampler).title, settings.cfg, request.seed,
-      settings.width, settings.height, model.variant.empty() ? model.family : model.variant,
+      settings.output_width, settings.output_height,
+      model.variant.empty() ? model.family : model.variant,
       request.rng == Rng::kCpu ? "CPU" : "GPU");
-  const Json given = to_fields({settled(request, settings)});
+  Request labelled = settled(request, settings);
+  for (Input* input : inputs_of(labelled)) *input = {};
+  if (!request.image.empty()) labelled.strength = request.settled_strength();
+  const Json given = to_fields({labelled});
   for (const Field& field : fields()) {
     const Json value = given.value(field.name, Json());
     if (field.label == nullptr || value.empty()) continue;
@@ -29,6 +33,9 @@ std::string parameters_text(const Request& request, const Settings& settings,
       text +=
           item.is_string() ? " " + item.get<std::string>() : fmt::format(" {}", item.get<float>());
   }
+  if (!request.mask.empty()) text += ", Masked: yes";
+  if (!request.references.empty())
+    text += fmt::format(", References: {}", request.references.size());
   for (const auto& [file, weight] : request.loras) {
     text += fmt::format(", LoRA: {:?} {}", fs::path(file).stem().string(), weight);
   }

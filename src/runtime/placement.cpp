@@ -68,7 +68,7 @@ int64_t Placement::total_streamed_bytes() const {
 
 Placement place(std::span<const BoundComponent> components, int64_t room, Home home) {
   Placement placement{.home = home, .device_bytes = resident_bytes(components)};
-  for (const char* name : {kTextEncoder, kTransformer}) {
+  for (const char* name : {kVisionTower, kTextEncoder, kTransformer}) {
     const auto component = std::ranges::find(components, name, &BoundComponent::name);
     if (component != components.end() && placement.device_bytes > room)
       stream_from(*component, room, placement);

@@ -24,7 +24,7 @@ struct Placement {
   int64_t total_streamed_bytes() const;
 };
 
-// Streams as little as it takes to fit in `room`, and from the text encoder first, since that runs
+// Streams as little as it takes to fit in `room`, and from the encoders first, since they run
 // once an image. Where nothing fits, it is the smallest placement there is.
 Placement place(std::span<const BoundComponent> components, int64_t room, Home home);
 

@@ -3,6 +3,19 @@
 #include "core/fail.h"
 
 namespace linocut {
+namespace {
+
+// Under Euler this is the same as putting the noised source back after each step. It also holds
+// between the stages of other samplers, and shows in previews.
+void steer(Context& context, const Surroundings& around, const Tensor& x, float sigma,
+           const Tensor& velocity) {
+  const Buffer change = context.make(DType::kF32, x.rows, x.cols);
+  context.run(
+      op::WeightedSum{change, {}, 3, {x, around.source, velocity}, {1 / sigma, -1 / sigma, -1}});
+  context.run(op::Map{.x = change, .gain = around.kept, .out = velocity, .bias = velocity});
+}
+
+}  // namespace
 
 void Predictor::predict(Context& context, Pass pass, const Tensor& latent,
                         const Tensor& velocity) const {
@@ -31,8 +44,10 @@ Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Bu
       sum.terms[sum.count] = slots[slot];
       sum.weights[sum.count++] = weight;
     }
-    if (kind == Plan::Move::kPredict)
+    if (kind == Plan::Move::kPredict) {
       predictor.predict(context, {{}, sigma, prompt}, sum.terms[0], sum.out);
+      if (!around.kept.empty()) steer(context, around, sum.terms[0], plan.sigmas[sigma], sum.out);
+    }
     if (kind == Plan::Move::kAdd) context.run(sum);
     if (kind == Plan::Move::kDraw && !context.is_rehearsal()) around.draw_noise(sum.out);
     if (kind == Plan::Move::kShow && around.show) {

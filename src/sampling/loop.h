@@ -22,6 +22,8 @@ struct Surroundings {
   std::function<void(const Tensor& patches)> draw_noise;
   // Optional. Gets each step's clean estimate, in BF16.
   std::function<void(int step, const Tensor& patches, const Fault& fault)> show;
+  // Optional, in FP32: where `kept` is 1, the latent goes straight to the source's.
+  Buffer source, kept;
 };
 
 // Carries the patches of noise to those of an image.

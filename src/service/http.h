@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "linocut/error.h"
 
@@ -16,6 +17,8 @@ struct HttpRequest {
   std::map<std::string, std::string> headers;  // names in lower case
   std::string body;                            // which may be cut once it is past the limit
   std::function<bool()> client_left;
+  // In place of the body, if that is multipart/form-data and within the limit.
+  std::vector<std::pair<std::string, std::string>> form;
 
   std::string header(const std::string& name) const {
     const auto found = headers.find(name);

@@ -8,6 +8,7 @@
 #include "image/base64.h"
 #include "sampling/sampler.h"
 #include "sampling/schedulers.h"
+#include "service/uploads.h"
 
 namespace linocut::service {
 namespace {
@@ -53,10 +54,11 @@ void find_lora_files(std::vector<Lora>& loras, const Options& options) {
   }
 }
 
-Order read_own_fields(Json fields, const Options& options, const Pipeline& pipeline) {
+Order read_own_fields(Json fields, Uploads uploads, const Options& options,
+                      const Pipeline& pipeline) {
   // They steer OpenAI's own models and accounts.
-  for (const char* name :
-       {"quality", "style", "background", "moderation", "output_compression", "user"})
+  for (const char* name : {"quality", "style", "background", "moderation", "output_compression",
+                           "input_fidelity", "user"})
     fields.erase(name);
   take_one_of(fields, "output_format", Json::array({"png"}));
   Order order{
@@ -65,14 +67,24 @@ Order read_own_fields(Json fields, const Options& options, const Pipeline& pipel
   const int previews = Config::view(fields, "", "").integer("partial_images", 0, kMaxPreviews, 0);
   fields.erase("partial_images");
   order.previews = order.stream ? previews : 0;
-  order.series = read_series(fields, {options.defaults});
+  Request defaults = options.defaults;
+  if (!uploads.images.empty()) defaults.width = defaults.height = std::nullopt;
+  order.series = read_series(fields, {defaults});
   Request& request = order.series.request;
+  // They could name the server's own files.
+  if (!inputs_of(request).empty())
+    throw FieldError("image", "Pictures go to /v1/images/edits, as files in a form or as images.");
+  request.mask = std::move(uploads.mask);
+  request.mask_has_holes = true;
+  pipeline.add_pictures(request, std::move(uploads.images));
   require_at_most("prompt", request.prompt.size(), options.max_prompt_bytes, "bytes");
   require_at_most("negative_prompt", request.negative_prompt.size(), options.max_prompt_bytes,
                   "bytes");
   require_at_most("n", order.series.count, options.max_count, "images");
   find_lora_files(request.loras, options);
   const Settings settings = pipeline.settle(request);
+  const int64_t reference_side = request.reference_size.value_or(0);
+  require_at_most("reference_size", reference_side * reference_side, options.max_pixels, "pixels");
   require_at_most("size", int64_t{settings.width} * settings.height, options.max_pixels, "pixels");
   require_at_most("steps", settings.steps, options.max_steps, "steps");
   return order;
@@ -81,7 +93,7 @@ Order read_own_fields(Json fields, const Options& options, const Pipeline& pipel
 // The picture is spliced in: a JSON library would look at each of its megabytes again.
 std::string with_picture(const Json& fields, std::string_view key, std::string_view prefix,
                          const Image& image) {
-  return fmt::format(R"({{"{}":"{}{}",{})", key, prefix, png_in_base64(image),
+  return fmt::format(R"({{"{}":"{}{}",{})", key, prefix, to_base64(encode_png(image)),
                      to_text(fields).substr(1));
 }
 
@@ -95,13 +107,14 @@ void require_model(const Json& name, const Options& options) {
       "model");
 }
 
-Order read_order(std::string_view body, const Options& options, const Pipeline& pipeline) {
-  if (body.size() > kMaxBodyBytes)
-    throw Refusal(413, "body_too_large", fmt::format("The body may have {} bytes.", kMaxBodyBytes));
+Order read_order(const HttpRequest& request, bool edits, const Options& options,
+                 const Pipeline& pipeline) {
   try {
-    Json fields = parse_json_object(body, "The body", "Send one JSON object.");
+    Uploads uploads;
+    Json fields = edits ? read_edit(request, uploads)
+                        : parse_json_object(request.body, "The body", "Send one JSON object.");
     require_model(take(fields, "model"), options);
-    return read_own_fields(std::move(fields), options, pipeline);
+    return read_own_fields(std::move(fields), std::move(uploads), options, pipeline);
   } catch (const Refusal&) {
     throw;
   } catch (const FieldError& error) {
@@ -125,9 +138,10 @@ std::string images_body(const std::vector<std::string>& entries,
                      std::time(nullptr), to_text(Json(notes)), fmt::join(entries, ","));
 }
 
-std::string image_event(const Delivery& picture, const std::vector<std::string>& notes) {
-  const char* type =
-      picture.preview_index ? "image_generation.partial_image" : "image_generation.completed";
+std::string image_event(const Delivery& picture, const std::vector<std::string>& notes,
+                        bool edits) {
+  const std::string type = fmt::format("image_{}.{}", edits ? "edit" : "generation",
+                                       picture.preview_index ? "partial_image" : "completed");
   Json fields{{"type", type},
               {"created_at", std::time(nullptr)},
               {"output_format", "png"},
@@ -167,6 +181,7 @@ Json model_entry(const Options& options, const ModelInfo& model, const Settings&
             {"cfg", defaults.cfg}}},
           {"samplers", sampler_names()},
           {"schedulers", scheduler_names()},
+          {"max_references", model.most_references},
           {"max_count", options.max_count},
           {"loras", std::vector(names.begin(), names.end())}};
 }

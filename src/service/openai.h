@@ -14,14 +14,15 @@ struct Order {
 };
 
 // Throws a Refusal for all that can be known before drawing.
-Order read_order(std::string_view body, const Options& options, const Pipeline& pipeline);
+Order read_order(const HttpRequest& request, bool edits, const Options& options,
+                 const Pipeline& pipeline);
 void require_model(const Json& name, const Options& options);
 
 // One of a response's "data".
 std::string image_entry(const Picture& picture, const Order& order);
 std::string images_body(const std::vector<std::string>& entries,
                         const std::vector<std::string>& notes);
-std::string image_event(const Delivery& picture, const std::vector<std::string>& notes);
+std::string image_event(const Delivery& picture, const std::vector<std::string>& notes, bool edits);
 std::string error_body(const Refusal& refusal);
 Json model_entry(const Options& options, const ModelInfo& model, const Settings& defaults);
 

@@ -5,6 +5,7 @@
 namespace linocut::service {
 
 constexpr size_t kMaxBodyBytes = 1 << 20;
+constexpr size_t kMaxUploadBytes = 64 << 20;
 
 struct Options {
   PipelineOptions pipeline;

@@ -167,6 +167,14 @@ void Queue::work() {
       outcome = "cancelled";
     } catch (const TooLarge& error) {
       failure.emplace(400, "too_large", error.what(), "size");
+    } catch (const BadPicture& error) {
+      failure.emplace(400, "invalid_image", error.what(), "image");
+    } catch (const LacksPart& error) {
+      log_.notice(error.what());
+      failure.emplace(400, "no_image_input",
+                      "The model's files have no part that reads such pictures. The server's log "
+                      "says how to get it.",
+                      "image");
     } catch (const std::exception& error) {
       log_.notice(fmt::format("a request failed: {}", error.what()));
       lasting = lasting_refusal(error);

@@ -13,6 +13,7 @@ namespace linocut::service {
 namespace {
 
 constexpr const char* kGenerations = "/v1/images/generations";
+constexpr const char* kEdits = "/v1/images/edits";
 constexpr const char* kPage =
 #include "page.inc"
     ;
@@ -43,8 +44,8 @@ HttpResponse refuse(const Refusal& refusal, const char* method) {
 // Server-sent events. Progress goes in comments, which OpenAI's clients pass over.
 class Events {
  public:
-  Events(std::shared_ptr<Queue::Ticket> ticket, std::function<bool()> client_left)
-      : ticket_(std::move(ticket)), client_left_(std::move(client_left)) {}
+  Events(std::shared_ptr<Queue::Ticket> ticket, std::function<bool()> client_left, bool edits)
+      : ticket_(std::move(ticket)), client_left_(std::move(client_left)), edits_(edits) {}
 
   std::string operator()() {
     constexpr double kLongestSilence = 5;
@@ -56,7 +57,8 @@ class Events {
           news.jobs_ahead > 0 ? fmt::format(": waiting {}\n\n", news.jobs_ahead)
                               : fmt::format(": step {} of {}\n\n", news.steps_done, news.steps);
       if (status != status_ || silence.seconds() > kLongestSilence) events = status_ = status;
-      for (const Delivery& picture : news.pictures) events += image_event(picture, news.notes);
+      for (const Delivery& picture : news.pictures)
+        events += image_event(picture, news.notes, edits_);
       if (news.failure)
         events += fmt::format("event: error\ndata: {}\n\n", error_body(*news.failure));
       if (news.ended) ticket_.reset();
@@ -68,6 +70,7 @@ class Events {
  private:
   std::shared_ptr<Queue::Ticket> ticket_;
   std::function<bool()> client_left_;
+  bool edits_;
   std::string status_;
 };
 
@@ -98,12 +101,23 @@ Service::Service(Options options, Observer& log)
   metrics_.set_peak_bytes(pipeline.usage().peak_bytes);
 }
 
+size_t Service::most_bytes_of(const HttpRequest& request) const try {
+  require_same_site(request);
+  require_key(request, options_.api_key);
+  return request.path == kEdits ? kMaxUploadBytes : kMaxBodyBytes;
+} catch (const Refusal&) {
+  return 0;
+}
+
 HttpResponse Service::generate(const HttpRequest& request) {
-  const Order order = read_order(request.body, options_, queue_.pipeline());
+  if (const size_t most = most_bytes_of(request); request.body.size() > most)
+    throw Refusal(413, "body_too_large", fmt::format("The body may have {} bytes.", most));
+  const bool edits = request.path == kEdits;
+  const Order order = read_order(request, edits, options_, queue_.pipeline());
   const auto ticket = std::make_shared<Queue::Ticket>(queue_, order.series, order.previews);
   if (order.stream) {
     HttpResponse response = respond("", "text/event-stream");
-    response.more = Events(ticket, request.client_left);
+    response.more = Events(ticket, request.client_left, edits);
     return response;
   }
   std::vector<std::string> entries;
@@ -148,8 +162,9 @@ HttpResponse Service::answer(const HttpRequest& request) {
     bool open = false;  // it tells nothing and does nothing, so a link or a probe may reach it
   } kRoutes[] = {
       {"GET", "/", &Service::page, true},         {"GET", "/health", &Service::health, true},
-      {"POST", kGenerations, &Service::generate}, {"GET", "/v1/models", &Service::models},
-      {"GET", "/v1/models/*", &Service::models},  {"GET", "/metrics", &Service::metrics}};
+      {"POST", kGenerations, &Service::generate}, {"POST", kEdits, &Service::generate},
+      {"GET", "/v1/models", &Service::models},    {"GET", "/v1/models/*", &Service::models},
+      {"GET", "/metrics", &Service::metrics}};
   const Route* route = std::ranges::find_if(kRoutes, [&](const Route& known) {
     return fnmatch(known.path, request.path.c_str(), 0) == 0;
   });
@@ -172,7 +187,8 @@ HttpResponse Service::answer(const HttpRequest& request) {
     response = refuse(
         {500, "server_error", "The server is out of memory or threads. Try again later."}, "");
   }
-  if (request.path == kGenerations) metrics_.count_response(response.status);
+  if (request.path == kGenerations || request.path == kEdits)
+    metrics_.count_response(response.status);
   return response;
 }
 

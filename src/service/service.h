@@ -12,6 +12,8 @@ class Service {
   Service(Options options, Observer& log);
 
   const std::string& model_name() const { return options_.name; }
+  // From its headers. Only a client that may use the service gets room for pictures.
+  size_t most_bytes_of(const HttpRequest& request) const;
   // Waits for the images, unless they are to be streamed.
   HttpResponse answer(const HttpRequest& request);
   // Empty until it is drained, the device is lost, or the model's files have changed.

@@ -29,7 +29,7 @@ void WeightList::matrix(Layer& to, const Names& layers, const Shape& outputs, co
     parts.back().shape.insert(parts.back().shape.begin(), outputs[i]);
   }
   add(WeightKind::kMatrix, parts, to.weight,
-      Tensor::shaped(dense_type_, total(outputs), inputs[0]));
+      Tensor::shaped(dense_type_, total(outputs), element_count(inputs)));
   weights_.back().owner = &to;
   to.input.type = dense_type_;
 }
@@ -56,6 +56,12 @@ void WeightList::large_linear(Layer& to, const Names& layers, const Shape& outpu
 void WeightList::pointwise(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs) {
   matrix(to, layers, outputs, {inputs, 1, 1});
   biases(to.bias, layers, outputs);
+}
+
+void WeightList::patch_embedding(Layer& to, const std::string& layer, int64_t outputs,
+                                 const Shape& patch) {
+  matrix(to, {layer}, {outputs}, patch);
+  biases(to.bias, {layer}, {outputs});
 }
 
 void WeightList::convolution(Layer& to, const std::string& layer, int64_t outputs, int64_t inputs,
@@ -94,7 +100,7 @@ WeightList::Names WeightList::aliases_of(const std::string& name) const {
 }
 
 bool WeightList::ignores(const std::string& name) const {
-  return std::ranges::any_of(ignored_, [&](const std::string& prefix) {
+  return !name.starts_with(scope_) || std::ranges::any_of(ignored_, [&](const std::string& prefix) {
     return std::ranges::any_of(aliases_of(prefix),
                                [&](const auto& alias) { return name.starts_with(alias); });
   });

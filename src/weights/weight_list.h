@@ -58,6 +58,8 @@ class WeightList {
                     Bias bias = Bias::kNo);
   // One that is stored as a 1x1 convolution.
   void pointwise(Layer& to, const Names& layers, const Shape& outputs, int64_t inputs);
+  // A convolution whose patches do not overlap, as a linear layer over each.
+  void patch_embedding(Layer& to, const std::string& layer, int64_t outputs, const Shape& patch);
   // Says that the latest layer feeds attention that can run in 8 bits.
   void mark_packable() { weights_.back().packable = true; }
   // Names the latest layer's feeder, without ".weight".
@@ -68,6 +70,8 @@ class WeightList {
 
   // Tensors whose names start like this are known, and not needed.
   void ignore(const std::string& prefix) { ignored_.push_back(prefix); }
+  // Tensors whose names do not start like this are another component's.
+  void confine_to(const std::string& prefix) { scope_ = prefix; }
   // Files may put one of these before any name. The first that matches counts.
   void allow_prefixes(Names prefixes) { optional_prefixes_ = std::move(prefixes); }
 
@@ -90,6 +94,7 @@ class WeightList {
   DType dense_type_;
   std::vector<Weight> weights_;
   Names ignored_;
+  std::string scope_;
   Names optional_prefixes_;
   std::vector<Naming> namings_;
 };

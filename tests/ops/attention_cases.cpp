@@ -19,7 +19,9 @@ void softmax(double* scores, int64_t count, double scale) {
   std::transform(scores, scores + count, scores, [&](double weight) { return weight / total; });
 }
 
-Matrix attend(const Matrix& qkv, op::Heads heads, bool causal, int64_t queries) {
+// For the queries from `first` up to `end`.
+Matrix attend(const Matrix& qkv, op::Heads heads, bool causal, int64_t first, int64_t end) {
+  const int64_t queries = end - first;
   const int dim = heads.dim;
   const int query_width = heads.gated ? 2 * dim : dim;
   Matrix out{queries, heads.queries * dim};
@@ -27,8 +29,8 @@ Matrix attend(const Matrix& qkv, op::Heads heads, bool causal, int64_t queries) 
     const int64_t query = task % queries;
     const int head = task / queries;
     const int key_col = heads.queries * query_width + head * heads.keys / heads.queries * dim;
-    std::vector<double> weights(causal ? query + 1 : qkv.rows);
-    const double* q = &qkv(query, head * query_width);
+    std::vector<double> weights(causal ? first + query + 1 : qkv.rows);
+    const double* q = &qkv(first + query, head * query_width);
     for (size_t key = 0; key < weights.size(); ++key) {
       weights[key] = std::transform_reduce(q, q + dim, &qkv(key, key_col), 0.0);
     }
@@ -41,6 +43,10 @@ Matrix attend(const Matrix& qkv, op::Heads heads, bool causal, int64_t queries) 
     for (int i = 0; heads.gated && i < dim; ++i) out(query, head * dim + i) *= sigmoid(q[dim + i]);
   });
   return out;
+}
+
+Tensor keys_and_values(const Tensor& qkv, op::Heads heads) {
+  return qkv.slice_cols(heads.first_key() * heads.dim, 2 * heads.keys * heads.dim);
 }
 
 // Rows range from flat to peaked. With `harsh`, the keys also share a large offset, grow along the
@@ -69,16 +75,19 @@ Case attention(int tokens, op::Heads heads, bool causal, bool harsh = false, int
         const Operand qkv = rig.put(DType::kBf16, values);
         const Tensor own = rig.put(DType::kBf16, values).tensor.slice_rows(prefix, tokens - prefix);
         const Tensor out = rig.blank(DType::kBf16, own.rows - silent, heads.queries * heads.dim);
-        rig.run(op::Attention{own, heads, causal, out, false, qkv.tensor.slice_rows(0, prefix)});
-        Matrix expected = attend(qkv.values, heads, causal, tokens - silent);
-        expected.values.erase(expected.values.begin(), expected.values.end() - out.rows * out.cols);
-        expected.rows = out.rows;
+        rig.run(op::Attention{own,
+                              heads,
+                              causal,
+                              out,
+                              false,
+                              {keys_and_values(qkv.tensor.slice_rows(0, prefix), heads)}});
+        const Matrix expected = attend(qkv.values, heads, causal, prefix, tokens - silent);
         // The weights are rounded to BF16, and so is the result.
         rig.expect_close(out, expected, 2 * kBf16Error);
       }};
 }
 
-enum class Data : uint8_t { kGaussian, kOffsetKeys, kLeaningValues, kOutliers };
+enum class Data : uint8_t { kGaussian, kOffsetKeys, kLeaningValues, kOutliers, kGrowingValues };
 
 // The weight is the identity, and positions are zero, so the heads are the input's own, normalized.
 Matrix make_packed_input(Rig& rig, int tokens, op::Heads heads, Data data) {
@@ -89,6 +98,7 @@ Matrix make_packed_input(Rig& rig, int tokens, op::Heads heads, Data data) {
       const bool key = !value && col >= heads.queries * heads.dim;
       if (data == Data::kOffsetKeys && key) x(token, col) += col % 16 == 0 ? 30 : 0;
       if (data == Data::kLeaningValues && value) x(token, col) += 4;
+      if (data == Data::kGrowingValues && value) x(token, col) *= token < tokens / 2 ? 1 : 20;
       if (data == Data::kOutliers && value)
         x(token, col) *= token == 70 ? 1e6 : token / 16 == 2 ? 0 : 1;
     }
@@ -97,47 +107,57 @@ Matrix make_packed_input(Rig& rig, int tokens, op::Heads heads, Data data) {
 }
 
 // `sharpness` is the deviation of the scores: 0 gives flat rows, and 4 peaked ones. The last
-// `appended` tokens come ready-made, and get no result if they are even in number.
+// `appended` tokens come ready-made, and get no result if they are even in number. The first
+// `prefix` are packed apart.
 Case packed_attention(int tokens, op::Heads heads, Data data, double sharpness, double tolerance,
-                      int appended = 0) {
-  return {
-      fmt::format("packed_attention_{}x{}_data{}_sharpness{}", tokens, heads.queries,
-                  static_cast<int>(data), sharpness),
-      [=](Rig& rig) {
-        const int width = heads.qkv_width();
-        auto [x, qkv] = rig.put(DType::kBf16, make_packed_input(rig, tokens, heads, data));
-        Matrix identity{width, width};
-        for (int i = 0; i < width; ++i) identity(i, i) = 1;
-        // An offset of 30 in one channel of 16 makes the norm shrink the rest 7.5 times.
-        const double key_gain = data == Data::kOffsetKeys ? 7.5 : 1;
-        const Operand gains[2] = {
-            rig.put(DType::kF32, rig.gaussian(1, heads.dim, 0.1 * sharpness + 1e-9, sharpness)),
-            rig.put(DType::kF32, rig.gaussian(1, heads.dim, 0.1, key_gain))};
-        for (size_t at = 0; at < qkv.values.size(); at += heads.dim) {
-          const int head = at % width / heads.dim;
-          if (head >= heads.queries + heads.keys) continue;
-          double* first = &qkv.values[at];
-          const double rms =
-              std::sqrt(std::transform_reduce(first, first + heads.dim, first, 0.0) / heads.dim);
-          for (int i = 0; i < heads.dim; ++i)
-            first[i] *= gains[head < heads.queries ? 0 : 1].values(0, i) / rms;
-        }
-        const op::Rotary still{rig.put(DType::kF32, {tokens, 3}).tensor,
-                               rig.gains(heads.dim / 2).tensor};
-        const Tensor packed = rig.blank(DType::kBf16, round_up(tokens, op::kPackedPadding), width)
-                                  .slice_rows(0, tokens);
-        const int own = tokens - appended;
-        const Tensor out =
-            rig.blank(DType::kBf16, appended % 2 == 0 ? own : tokens, heads.queries * heads.dim);
-        rig.run(op::QkvLinear{x.slice_rows(0, own),
-                              {rig.put(DType::kBf16, identity).tensor},
-                              {heads, gains[0].tensor, gains[1].tensor, 1e-9F, still},
-                              packed,
-                              true,
-                              rig.put(DType::kBf16, qkv).tensor.slice_rows(own, appended)});
-        rig.run(op::Attention{packed, heads, false, out, true});
-        rig.expect_close(out, attend(qkv, heads, false, out.rows), tolerance);
-      }};
+                      int appended = 0, int prefix = 0, bool causal = false) {
+  return {fmt::format("packed_attention_{}x{}_prefix{}_data{}_sharpness{}", tokens, heads.queries,
+                      prefix, static_cast<int>(data), sharpness),
+          [=](Rig& rig) {
+            const int width = heads.qkv_width();
+            auto [x, qkv] = rig.put(DType::kBf16, make_packed_input(rig, tokens, heads, data));
+            Matrix identity{width, width};
+            for (int i = 0; i < width; ++i) identity(i, i) = 1;
+            // An offset of 30 in one channel of 16 makes the norm shrink the rest 7.5 times.
+            const double key_gain = data == Data::kOffsetKeys ? 7.5 : 1;
+            const Operand gains[2] = {
+                rig.put(DType::kF32, rig.gaussian(1, heads.dim, 0.1 * sharpness + 1e-9, sharpness)),
+                rig.put(DType::kF32, rig.gaussian(1, heads.dim, 0.1, key_gain))};
+            for (size_t at = 0; at < qkv.values.size(); at += heads.dim) {
+              const int head = at % width / heads.dim;
+              if (head >= heads.queries + heads.keys) continue;
+              double* first = &qkv.values[at];
+              const double rms = std::sqrt(
+                  std::transform_reduce(first, first + heads.dim, first, 0.0) / heads.dim);
+              for (int i = 0; i < heads.dim; ++i)
+                first[i] *= gains[head < heads.queries ? 0 : 1].values(0, i) / rms;
+            }
+            const op::Rotary still{rig.put(DType::kF32, {tokens, 3}).tensor,
+                                   rig.gains(heads.dim / 2).tensor};
+            const auto padded = [&](DType type, int rows, int cols) {
+              return rig.blank(type, round_up(rows, op::kPackedPadding), cols).slice_rows(0, rows);
+            };
+            const Tensor ready = rig.put(DType::kBf16, qkv).tensor;
+            op::Prefix earlier;
+            if (prefix > 0) {
+              earlier = {padded(DType::kU8, prefix, 2 * heads.keys * op::Prefix::kPackedHeadBytes),
+                         rig.blank(DType::kF32, 1, heads.keys * heads.dim)};
+              rig.run(op::PackPrefix{keys_and_values(ready.slice_rows(0, prefix), heads), earlier});
+            }
+            const Tensor packed = padded(DType::kBf16, tokens - prefix, width);
+            const int own = packed.rows - appended;
+            const Tensor out = rig.blank(DType::kBf16, appended % 2 == 0 ? own : packed.rows,
+                                         heads.queries * heads.dim);
+            rig.run(op::QkvLinear{x.slice_rows(prefix, own),
+                                  {rig.put(DType::kBf16, identity).tensor},
+                                  {heads, gains[0].tensor, gains[1].tensor, 1e-9F, still},
+                                  packed,
+                                  true,
+                                  ready.slice_rows(prefix + own, appended),
+                                  earlier.key_centre});
+            rig.run(op::Attention{packed, heads, causal, out, true, earlier});
+            rig.expect_close(out, attend(qkv, heads, causal, prefix, prefix + out.rows), tolerance);
+          }};
 }
 
 // Scores pass through integers, which must not turn a fault into a plausible number.
@@ -171,8 +191,16 @@ std::vector<Case> packed_cases() {
   for (const int tokens : {1, 15, 17, 95, 96, 97, 192, 193, 577, 673, 1250}) {
     cases.push_back(packed_attention(tokens, kTwo, kGaussian, 1, 0.08));
   }
+  for (const int prefix : {1, 95, 96, 200, 576, 577, 1100}) {
+    cases.push_back(packed_attention(prefix + 620, kTwo, kOffsetKeys, 1, 0.08, 20, prefix));
+    cases.push_back(
+        packed_attention(prefix + 130, {4, 2, 128}, kGaussian, 1, 0.08, 0, prefix, true));
+    // The two segments get different scales.
+    cases.push_back(packed_attention(2 * prefix + 2, kTwo, kGrowingValues, 1, 0.08, 0, prefix));
+  }
   cases.insert(cases.end(),
                {packed_attention(700, kTwo, kGaussian, 0, 0.08),
+                packed_attention(700, kTwo, kOutliers, 1, 0.0625 + 0.0265 + 0.04, 0, 300),
                 packed_attention(700, kTwo, kGaussian, 4, 0.12),
                 packed_attention(700, kTwo, kOffsetKeys, 1, 0.08),
                 // One token is all of the result, so one weight's worst rounding adds to the rest.

@@ -75,6 +75,37 @@ Case spread(int inputs, int outputs, int phases, int (*source)(int output, int b
           }};
 }
 
+// `source` is the channel whose square an output averages, or -1 for zeros.
+Case condense(int inputs, int outputs, int phases, int (*source)(int output)) {
+  return {fmt::format("condense_{}_to_{}_by_{}", inputs, outputs, phases), [=](Rig& rig) {
+            const Grid grid{10, 6};
+            const int side = phases == 1 ? 1 : 2;
+            const Operand x = rig.put(kBf16, rig.gaussian(grid.cells(), inputs));
+            Matrix expected{grid.cells() / (side * side), outputs};
+            for (int pixel = 0; pixel < grid.cells(); ++pixel) {
+              const int to =
+                  pixel / grid.width / side * (grid.width / side) + pixel % grid.width / side;
+              for (int o = 0; o < outputs; ++o)
+                expected(to, o) += source(o) < 0 ? 0 : x.values(pixel, source(o)) / (side * side);
+            }
+            const Tensor out = rig.blank(kBf16, expected.rows, outputs);
+            rig.run(op::Condense{x.tensor, grid, phases, out});
+            rig.expect_close(out, expected, kBf16Error);
+          }};
+}
+
+void check_from_pixels(Rig& rig) {
+  const Tensor bytes = rig.blank(kU8, 1, 300);
+  Matrix expected{100, 3};
+  rig.fill(bytes, [&](const Tensor& host) {
+    for (int i = 0; i < 300; ++i)
+      expected.values[i] = 2.0 * (host.row<uint8_t>(0)[i] = i) / 255 - 1;
+  });
+  const Tensor out = rig.blank(kF32, 100, 3);
+  rig.run(op::FromPixels{bytes.with_cols(3), out});
+  rig.expect_close(out, expected, kF32Error);
+}
+
 Case mean_row(int rows, int cols) {
   return {fmt::format("mean_row_{}x{}", rows, cols), [=](Rig& rig) {
             const Operand x = rig.put(kBf16, rig.gaussian(rows, cols, 1, 0.2));
@@ -99,6 +130,10 @@ std::vector<Case> image_cases() {
           spread(16, 16, 8, [](int output, int) { return output; }),
           spread(32, 16, 8, [](int output, int) { return 2 * output + 1; }),
           spread(288, 144, 4, [](int output, int below) { return 2 * output + below; }),
+          condense(16, 16, 4, [](int output) { return output; }),
+          condense(24, 24, 1, [](int output) { return output; }),
+          condense(96, 192, 8, [](int output) { return output % 2 == 0 ? -1 : output / 2; }),
+          {"from_pixels", check_from_pixels},
           mean_row(1, 8),
           mean_row(64, 24),
           mean_row(5000, 384)};

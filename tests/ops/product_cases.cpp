@@ -230,17 +230,48 @@ Case qkv(DType type, int tokens, op::Heads heads, int depth, op::Pairing pairing
           }};
 }
 
+// Heads without a norm, whose axes may take turns.
+Case plain_turns(int dim, bool interleaved) {
+  return {
+      fmt::format("qkv_without_norm_{}_{}", dim, interleaved), [=](Rig& rig) {
+        const op::Heads heads{2, 1, dim};
+        auto [x, weight, expected] = make_product(rig, kBf16, {37, heads.qkv_width(), 72});
+        const Operand positions = rig.put(kF32, rig.gaussian(37, 3, 30));
+        const Operand frequencies = rig.put(kF32, rig.gaussian(1, dim / 2, 0.5));
+        for (int token = 0; token < 37; ++token) {
+          for (int i = 0; i < 3 * dim / 2; ++i) {
+            const int pair = i % (dim / 2);
+            const int in_turn = pair % 3 == 1 && pair < 21 ? 1 : pair % 3 == 2 && pair < 30 ? 2 : 0;
+            const int axis = interleaved ? in_turn : pair < 21 ? 0 : pair < 30 ? 1 : 2;
+            double* first = &expected(token, i / (dim / 2) * dim + pair);
+            const auto turned =
+                std::complex(first[0], first[dim / 2]) *
+                std::polar(1.0, positions.values(token, axis) * frequencies.values(0, pair));
+            first[0] = turned.real();
+            first[dim / 2] = turned.imag();
+          }
+        }
+        const op::Rotary rotary{positions.tensor,     frequencies.tensor, 21, 30,
+                                op::Pairing::kHalves, interleaved};
+        const Tensor out = rig.blank(kBf16, 37, heads.qkv_width());
+        rig.run(op::QkvLinear{x.tensor, {weight.tensor}, {.heads = heads, .rotary = rotary}, out});
+        rig.expect_close(out, expected, tolerance(kBf16, kBf16));
+      }};
+}
+
 Matrix convolve(const op::Convolution& op, const Matrix& x, const Matrix& weight) {
   const int side = op.taps_per_side();
   const int phases = op.phases_per_side();
-  const int width = op.grid.width * phases;
-  Matrix out{x.rows * phases * phases, weight.rows / (phases * phases)};
+  const bool down = op.resampling == op::Resampling::kDown;
+  const int width = op.grid.width * phases / (down ? 2 : 1);
+  const auto first_tap = [&](int at) { return down ? 2 * at : at / phases - 1 + at % phases; };
+  Matrix out{x.rows * phases * phases / (down ? 4 : 1), weight.rows / (phases * phases)};
   parallel_for(out.rows, worker_count(), [&](int64_t pixel, int) {
     const int phase_x = pixel % width % phases;
     const int phase_y = pixel / width % phases;
     for (int tap = 0; tap < side * side; ++tap) {
-      const int from_x = pixel % width / phases + tap % side - 1 + phase_x;
-      const int from_y = pixel / width / phases + tap / side - 1 + phase_y;
+      const int from_x = first_tap(pixel % width) + tap % side;
+      const int from_y = first_tap(pixel / width) + tap / side;
       if (from_x < 0 || from_x >= op.grid.width || from_y < 0 || from_y >= op.grid.height) continue;
       const double* inputs = &x(from_y * op.grid.width + from_x, 0);
       for (int col = 0; col < out.cols; ++col) {
@@ -253,19 +284,23 @@ Matrix convolve(const op::Convolution& op, const Matrix& x, const Matrix& weight
   return out;
 }
 
-Case convolution(Grid grid, int inputs, int outputs, bool upsample, Extras extras = {.bias = true},
-                 DType type = kBf16) {
-  return {fmt::format("{}_{}x{}_{}_to_{}", upsample ? "upsample" : "convolution", grid.width,
-                      grid.height, inputs, outputs),
+Case convolution(Grid grid, int inputs, int outputs, op::Resampling resampling,
+                 Extras extras = {.bias = true}, DType type = kBf16) {
+  const bool upsample = resampling == op::Resampling::kUp;
+  return {fmt::format("{}_{}x{}_{}_to_{}",
+                      upsample                              ? "upsample"
+                      : resampling == op::Resampling::kDown ? "downsample"
+                                                            : "convolution",
+                      grid.width, grid.height, inputs, outputs),
           [=](Rig& rig) {
             const int depth = (upsample ? 4 : 9) * round_up(inputs, 8);
             const Operand x = rig.put(type, rig.gaussian(grid.cells(), inputs));
             const Operand weight = rig.put(
                 type, rig.gaussian((upsample ? 4 : 1) * outputs, depth, 1 / std::sqrt(depth)));
             Matrix expected =
-                convolve({.grid = grid, .upsample = upsample}, x.values, weight.values);
+                convolve({.grid = grid, .resampling = resampling}, x.values, weight.values);
             const op::Linear op = add_extras(rig, extras, x.tensor, weight.tensor, expected);
-            rig.run(op::Convolution{op.x, grid, op.layer, upsample, op.out, op.accumulate});
+            rig.run(op::Convolution{op.x, grid, op.layer, resampling, op.out, op.accumulate});
             rig.expect_close(op.out, expected, tolerance(type, extras.out));
           }};
 }
@@ -274,6 +309,7 @@ Case convolution(Grid grid, int inputs, int outputs, bool upsample, Extras extra
 
 std::vector<Case> product_cases() {
   using enum op::Pairing;
+  using enum op::Resampling;
   std::vector<Case> cases;
   for (const DType type : {kBf16, kFp8, kInt8}) {
     for (const int rows : {1, 63, 64, 65, 127, 129, 191, 192, 193}) {
@@ -307,16 +343,27 @@ std::vector<Case> product_cases() {
   }
   cases.insert(
       cases.end(),
-      {convolution({1, 1}, 8, 8, false), convolution({17, 13}, 4, 40, false),
-       convolution({33, 25}, 72, 136, false, {.bias = true, .residual = true}),
-       convolution({200, 150}, 32, 3, false, {.bias = true, .out = kF32}),
-       convolution({250, 190}, 24, 128, false, {.bias = true, .residual = true}),
-       convolution({1, 2}, 8, 8, true), convolution({19, 13}, 72, 72, true),
-       convolution({90, 70}, 24, 256, true),
-       convolution({150, 140}, 24, 144, false, {.bias = true, .residual = true}),
-       convolution({21, 9}, 40, 72, true, {.bias = true, .residual = true}),
-       convolution({33, 25}, 36, 96, false, {.bias = true, .residual = true, .out = kF32}, kF32),
-       convolution({70, 90}, 96, 256, true, {.bias = true, .out = kF32}, kF32),
+      {convolution({2, 2}, 8, 8, kDown),
+       convolution({34, 26}, 72, 136, kDown),
+       convolution({380, 250}, 24, 128, kDown, {.bias = true, .residual = true}),
+       convolution({130, 270}, 40, 512, kDown),
+       convolution({36, 18}, 36, 96, kDown, {.bias = true, .out = kF32}, kF32),
+       convolution({40, 30}, 3, 128, kNone),
+       plain_turns(72, false),
+       plain_turns(128, false),
+       plain_turns(128, true),
+       convolution({1, 1}, 8, 8, kNone),
+       convolution({17, 13}, 4, 40, kNone),
+       convolution({33, 25}, 72, 136, kNone, {.bias = true, .residual = true}),
+       convolution({200, 150}, 32, 3, kNone, {.bias = true, .out = kF32}),
+       convolution({250, 190}, 24, 128, kNone, {.bias = true, .residual = true}),
+       convolution({1, 2}, 8, 8, kUp),
+       convolution({19, 13}, 72, 72, kUp),
+       convolution({90, 70}, 24, 256, kUp),
+       convolution({150, 140}, 24, 144, kNone, {.bias = true, .residual = true}),
+       convolution({21, 9}, 40, 72, kUp, {.bias = true, .residual = true}),
+       convolution({33, 25}, 36, 96, kNone, {.bias = true, .residual = true, .out = kF32}, kF32),
+       convolution({70, 90}, 96, 256, kUp, {.bias = true, .out = kF32}, kF32),
        linear("linear", kF32, {300, 61, 1000}, {.out = kF32})});
   return cases;
 }

@@ -2,12 +2,14 @@
 //   linocut_test_stages MODEL DEVICE SCHEME PROMPT INPUTS OUTPUTS [VAE_DTYPE]
 // INPUTS holds "text" [tokens, width], "latent" [channels, height, width] and "sigma" [1].
 // LINOCUT_TEST_TRANSFORMER, _TEXT_ENCODER and _VAE replace components, and LINOCUT_TEST_LORAS holds
-// FILE:WEIGHT,...
+// FILE:WEIGHT,... With a request's fields in LINOCUT_TEST_EDIT, the stages are those of an edit.
 #include <iostream>
 #include <sstream>
 
+#include "core/convert.h"
 #include "formats/containers/safetensors.h"
 #include "quantize/recipes.h"
+#include "requests/fields.h"
 #include "sampling/loop.h"
 #include "sampling/patches.h"
 
@@ -40,6 +42,28 @@ std::map<std::string, Values> run_stages(Context& context, const Model& model,
                           model.the<Autoencoder>().decode(context, latent, layout.grid, 1))}};
 }
 
+std::map<std::string, Values> run_edit(Context& context, const Model& model, const Job& job,
+                                       const TensorSet& inputs) {
+  const ReferenceViews& last = *job.references.back();
+  Values seen;
+  for (const auto& layer : model.the<VisionTower>().see(context, last.for_tower).layers) {
+    seen.resize(seen.size() + layer.size() / 2);
+    widen(DType::kBf16, layer.data(), layer.size() / 2,
+          seen.data() + seen.size() - layer.size() / 2);
+  }
+  Encodings encodings;
+  const std::vector<Buffer> prompts = encodings.prompts_of(context, model, job);
+  const std::vector<Reference> references = encodings.references_of(context, model, job, 1);
+  const LatentLayout layout = model.latent_layout({job.settings.width, job.settings.height});
+  const double sigma = 1;
+  const Predictor predictor(context, model, {prompts, layout.patches(), {&sigma, 1}, references});
+  return {{"seen", seen},
+          {"encoded", context.download_floats(prompts[0])},
+          {"latent", context.download_floats(references.back().patches)},
+          {"velocity",
+           predict_one(context, predictor, layout, inputs.tensors.at("latent").read_all())}};
+}
+
 std::vector<Lora> read_loras() {
   const char* setting = std::getenv("LINOCUT_TEST_LORAS");
   std::istringstream entries(setting != nullptr ? setting : "");
@@ -64,13 +88,17 @@ void run(const std::vector<std::string>& arguments) {
   engine.use_loras(read_loras());
   const Model& model = engine.open_model().model();
   const int steps = model.fixed_steps;
-  const auto tokens =
-      engine.make_job({arguments.at(4), "", 64, 64, steps > 0 ? steps : 1, 1}).prompts[0].tokens;
+  const char* edit = std::getenv("LINOCUT_TEST_EDIT");
+  const Request plain{arguments.at(4), "", 64, 64, steps > 0 ? steps : 1, 1};
+  const Job job =
+      engine.make_job(edit != nullptr ? read_fields(Json::parse(edit), {plain}).request : plain);
   const TensorSet inputs = read_safetensors(arguments.at(5));
   std::map<std::string, Values> outputs;
-  engine.compute(
-      {[&](Context& context, int) { outputs = run_stages(context, model, tokens, inputs); },
-       "the stages"});
+  const auto work = [&](Context& context, int /*strips*/) {
+    outputs = edit != nullptr ? run_edit(context, model, job, inputs)
+                              : run_stages(context, model, job.prompts[0].tokens, inputs);
+  };
+  engine.compute({work, "the stages", {}, readers_for(job)});
 
   std::vector<SafetensorsWriter::Entry> entries;
   entries.reserve(outputs.size());

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "linocut/linocut.h"
 #include "linocut/pipeline.h"
 
@@ -10,6 +12,50 @@ struct Watcher {
   int stop_after = -1;
   std::string notice;
 };
+
+TEST(CInterface, TakesPixelsAsThePipelineDoes) {
+  linocut::Image source{32, 48, std::vector<uint8_t>(32 * 48 * 3)};
+  linocut::Image mask = source;
+  std::iota(source.pixels.begin(), source.pixels.end(), 0);
+  std::fill_n(mask.pixels.begin(), 32 * 16 * 3, 255);
+  const linocut_image given[] = {{32, 48, source.pixels.data()}, {32, 48, mask.pixels.data()}};
+  const linocut_option strength{"strength", "0.5"};
+  linocut_request request{.prompt = "a red circle",
+                          .seed = 9,
+                          .settings = &strength,
+                          .setting_count = 1,
+                          .image = &given[0],
+                          .mask = &given[1]};
+  linocut_pipeline* pipeline = nullptr;
+  linocut_image* image = nullptr;
+  linocut_array* latent = nullptr;
+  ASSERT_EQ(linocut_open("demo", nullptr, 0, nullptr, &pipeline), LINOCUT_OK);
+  ASSERT_EQ(linocut_generate(pipeline, &request, &image), LINOCUT_OK);
+  ASSERT_EQ(linocut_encode_image(pipeline, &given[0], &latent), LINOCUT_OK);
+  linocut_image* refused = nullptr;
+  request.references = given;
+  request.reference_count = 1;
+  EXPECT_EQ(linocut_generate(pipeline, &request, &refused), LINOCUT_FAILED);
+  EXPECT_TRUE(std::string(linocut_error()).contains("does not edit"));
+  linocut_close(pipeline);
+
+  linocut::Observer silent;
+  linocut::Pipeline own({{"demo"}}, silent);
+  const linocut::Input pixels{.pixels = std::make_shared<linocut::Image>(source)};
+  const linocut::Image expected =
+      own.generate({.prompt = "a red circle",
+                    .seed = 9,
+                    .image = pixels,
+                    .strength = 0.5,
+                    .mask = {.pixels = std::make_shared<linocut::Image>(mask)}})
+          .image;
+  EXPECT_TRUE(std::equal(expected.pixels.begin(), expected.pixels.end(), image->rgb));
+  EXPECT_EQ(expected.pixels.back(), source.pixels.back());
+  const linocut::Array mean = own.encode_image(pixels);
+  EXPECT_TRUE(std::equal(mean.values.begin(), mean.values.end(), latent->values));
+  linocut_free_image(image);
+  linocut_free_array(latent);
+}
 
 // On a card if there is one.
 TEST(CInterface, CancelsReportsAndGivesThePipelinesPixels) {

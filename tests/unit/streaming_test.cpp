@@ -108,7 +108,7 @@ std::vector<uint8_t> draw(Backend& backend, double share) {
   const Job job = make_job(model, {.prompt = "a red circle", .steps = 2}, silent);
   Rendering result;
   const Work work = [&](Context& context) {
-    PromptCache empty;
+    Encodings empty;
     result = render(context, model.model(), job, empty);
   };
   Workspace(backend, silent).run(work, working_bytes(work), &weights);

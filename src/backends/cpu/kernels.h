@@ -8,6 +8,7 @@ void run(const op::Linear& op);
 void run(const op::GatedLinear& op);
 void run(const op::QkvLinear& op);
 void run(const op::Convolution& op);
+void run(const op::PackPrefix& op);
 void run(const op::Attention& op);
 void run(const op::DeltaRule& op);
 void run(const op::Softmax& op);

@@ -123,9 +123,10 @@ void project(const op::Linear& op, const Gather& gather,
 Gather windows_of(const op::Convolution& op, int phase_x, int phase_y) {
   return [&op, phase_x, phase_y](int64_t pixel, int64_t first, int64_t count, float* to) {
     const int side = op.taps_per_side();
+    const int margin = 2 - op.stride();
     const int64_t tap_width = op.layer.weight.cols / (side * side);
-    const int64_t left = pixel % op.grid.width + phase_x - 1;
-    const int64_t top = pixel / op.grid.width + phase_y - 1;
+    const int64_t left = pixel % op.places().width * op.stride() + phase_x - margin;
+    const int64_t top = pixel / op.places().width * op.stride() + phase_y - margin;
     for (int64_t tap = first / tap_width, channel = first % tap_width; count > 0; ++tap) {
       const int64_t x = left + tap % side;
       const int64_t y = top + tap / side;
@@ -182,14 +183,14 @@ void run(const op::GatedLinear& op) {
 
 void run(const op::Convolution& op) {
   const int phases = op.phases_per_side();
-  const int64_t width = op.grid.width;
+  const int64_t width = op.places().width;
   for (int phase = 0; phase < phases * phases; ++phase) {
     const int phase_x = phase % phases;
     const int phase_y = phase / phases;
     const Affine filter{op.layer.weight.slice_rows(phase * op.out.cols, op.out.cols),
                         op.layer.bias};
-    project({op.x, filter, op.out, op.accumulate}, windows_of(op, phase_x, phase_y),
-            [&](int64_t pixel) {
+    project({op.x.slice_rows(0, op.places().cells()), filter, op.out, op.accumulate},
+            windows_of(op, phase_x, phase_y), [&](int64_t pixel) {
               return ((pixel / width * phases + phase_y) * width + pixel % width) * phases +
                      phase_x;
             });

@@ -65,6 +65,8 @@ void run(const Device& device, const op::DepthwiseConvolution& op) { apply_every
 void run(const Device& device, const op::Windows& op) { apply_everywhere(device, op); }
 void run(const Device& device, const op::Spread& op) { apply_everywhere(device, op); }
 void run(const Device& device, const op::WeightedSum& op) { apply_everywhere(device, op); }
+void run(const Device& device, const op::Condense& op) { apply_everywhere(device, op); }
+void run(const Device& device, const op::FromPixels& op) { apply_everywhere(device, op); }
 void run(const Device& device, const op::ToPixels& op) { apply_everywhere(device, op); }
 
 void rotate_heads(const Device& device, const op::HeadRotation& rotation, const Tensor& qkv) {

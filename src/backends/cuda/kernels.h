@@ -9,6 +9,7 @@ void run(const Device& device, const op::Linear& op);
 void run(const Device& device, const op::GatedLinear& op);
 void run(const Device& device, const op::QkvLinear& op);
 void run(const Device& device, const op::Convolution& op);
+void run(const Device& device, const op::PackPrefix& op);
 void run(const Device& device, const op::Attention& op);
 void run(const Device& device, const op::DeltaRule& op);
 void run(const Device& device, const op::Softmax& op);
@@ -21,6 +22,8 @@ void run(const Device& device, const op::DepthwiseConvolution& op);
 void run(const Device& device, const op::Windows& op);
 void run(const Device& device, const op::Spread& op);
 void run(const Device& device, const op::WeightedSum& op);
+void run(const Device& device, const op::Condense& op);
+void run(const Device& device, const op::FromPixels& op);
 void run(const Device& device, const op::ToPixels& op);
 
 void run_packed(const Device& device, const op::QkvLinear& op);

@@ -21,6 +21,8 @@ std::string percent(double share) {
   return std::isfinite(share) ? fmt::format("{:.2f}%", 100 * share) : "not finite";
 }
 
-std::string data_url(const Image& image) { return "data:image/png;base64," + png_in_base64(image); }
+std::string data_url(const Image& image) {
+  return "data:image/png;base64," + to_base64(encode_png(image));
+}
 
 }  // namespace linocut::report

@@ -2,7 +2,7 @@
 
 #include "models/components.h"
 #include "models/mage_flow/pixel_network.h"
-#include "models/modulation.h"
+#include "models/mage_flow/trunk.h"
 #include "models/vae/blocks.h"
 
 namespace linocut::mage_flow {
@@ -20,17 +20,8 @@ class Decoder final : public Autoencoder {
                 int strips) const override;
 
  private:
-  struct Block {
-    Layer in;
-    Tensor filters, filter_bias;
-    Layer channel_attention, out, up, down;
-  };
-
   void declare_condition(WeightList& list);
-  void declare_blocks(WeightList& list);
   Buffer read_condition(Context& context, std::span<const float> latent, Grid grid) const;
-  static void run(Context& context, const Block& block, const Adaptation& mixing,
-                  const Adaptation& mlp, const Tensor& x, Grid grid);
 
   int channels_;
   int width_;
@@ -40,10 +31,8 @@ class Decoder final : public Autoencoder {
   vae::Norm norm_out_;
   Layer conv_out_;
 
-  TimeEmbedder time_;
   Layer embedder_;
-  Layer modulation_;  // of one block after another
-  std::vector<Block> blocks_;
+  Trunk trunk_;
   PixelNetwork pixels_;
 };
 

@@ -141,7 +141,7 @@ Weights::Weights(const Config& config, WeightList& list) {
 // Two streams with weights of their own, which meet in attention.
 class Prepared final : public Denoiser {
  public:
-  // The first axis counts the samples of a packed batch. Each pass runs alone, so it is 0.
+  // The image's stream is the result and then each reference, which the first axis counts.
   Prepared(Context& context, const Weights& weights, const Conditions& given)
       : weights_(weights),
         time_(embed_coarsely(context, weights.time, given.sigmas)),
@@ -149,11 +149,14 @@ class Prepared final : public Denoiser {
                     weights.width, kEps),
         final_modulation_(modulate(context, time_, Function::kSilu, weights.final_modulation),
                           weights.width),
-        rotary_(context, weights.axes, op::Pairing::kAdjacent, given.patches.cells() + 1,
+        rotary_(context, weights.axes, op::Pairing::kAdjacent, rows_of(given) + 1,
                 [&](int token) {
-                  return token < given.patches.cells() ? centred_position(0, given.patches, token)
-                                                       : RotaryTable::Position{};
-                }) {
+                  const int cells = given.patches.cells();
+                  return token < rows_of(given)
+                             ? centred_position(token / cells, given.patches, token % cells)
+                             : RotaryTable::Position{};
+                }),
+        references_(given.references) {
     final_modulation_.transform(context, 0, 2, Function::kOnePlus);
     for (const Buffer& encoded : given.prompts) {
       const op::RowPass norm{.x = encoded, .norm = {weights.text_gain, kEps}};
@@ -162,7 +165,11 @@ class Prepared final : public Denoiser {
   }
 
   void embed(Context& context, const Tensor& latent, Pass& pass) const override {
-    pass.x = project(context, map(context, latent, Function::kIdentity), weights_.image_in);
+    Buffer all = context.make(latent.rows * (1 + references_.size()), latent.cols);
+    for (size_t i = 0; i <= references_.size(); ++i)
+      context.run(op::Map{.x = i == 0 ? latent : references_[i - 1].patches,
+                          .out = all.slice_rows(i * latent.rows, latent.rows)});
+    pass.x = project(context, std::move(all), weights_.image_in);
     pass.text = map(context, texts_[pass.prompt], Function::kIdentity);
   }
 
@@ -194,16 +201,23 @@ class Prepared final : public Denoiser {
     // Here the scale comes before the shift.
     const op::Norm norm{final_modulation_.at(pass.sigma, 0), kEps, /*centred=*/true,
                         final_modulation_.at(pass.sigma, 1)};
-    linear_into(context, input_for(context, weights_.final_linear, pass.through(norm)),
+    linear_into(context,
+                input_for(context, weights_.final_linear,
+                          {.x = pass.x.slice_rows(0, velocity.rows), .norm = norm}),
                 weights_.final_linear, velocity);
   }
 
  private:
+  static int rows_of(const Conditions& given) {
+    return given.patches.cells() * (1 + given.references.size());
+  }
+
   const Weights& weights_;
   Buffer time_;
   ShiftScaleGate modulation_;
   Modulation final_modulation_;
   RotaryTable rotary_;  // of the image, and then of one token that does not turn
+  std::span<const Reference> references_;
   std::vector<Buffer> texts_;
 };
 

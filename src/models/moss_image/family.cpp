@@ -6,6 +6,7 @@
 #include "models/moss_image/transformer.h"
 #include "models/text/qwen.h"
 #include "models/vae/kl_decoder.h"
+#include "models/vae/kl_encoder.h"
 #include "tokenizer/unicode.h"
 
 namespace linocut {
@@ -56,12 +57,14 @@ Family moss_image_family() {
                         QwenEncoder::Use{"qwen3_5", QwenEncoder::Output::kNormalized});
   const Part vae = part<KlDecoder>(
       R"({"_class_name": "AutoencoderKLFlux2", "latent_channels": 32, "layers_per_block": 2,
+          "block_out_channels": [128, 256, 512, 512],
           "decoder_block_out_channels": [96, 192, 384, 384]})");
   return {.name = "MOSS-Image",
           .pipeline_class = "MOSSImagePipeline",
           .variants = {{"moss-image", "OpenMOSS-Team/MOSS-Image-SFT", 50, 3},
                        {"moss-image-base", "OpenMOSS-Team/MOSS-Image-Base", 50, 3}},
           .parts = {encoder, moss_image::transformer(), vae},
+          .readers = {kl_encoder()},
           .scheduler = R"({"shift": 5})",
           .create = create<MossImage>,
           .comfy_tokenizer = "qwen35_tokenizer",

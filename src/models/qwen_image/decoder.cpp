@@ -7,39 +7,6 @@
 #include "models/layers.h"
 
 namespace linocut::qwen_image {
-namespace {
-
-std::vector<int> read_widths(const Config& config) {
-  const int base =
-      read_width(config, config.has("decoder_base_dim") ? "decoder_base_dim" : "base_dim", 512);
-  std::vector<int> widths = config.integers("dim_mult", 1, 64);
-  if (widths.size() != 5) config.refuse("dim_mult", "five factors");
-  std::reverse(widths.begin(), widths.end());
-  for (int& width : widths) width *= base;
-  return widths;
-}
-
-// The names of Wan's original code, where a stage's upsampler follows its resnets.
-WeightList::Naming wan_naming(int resnets) {
-  return {{"norm1", "residual.0"},
-          {"conv1", "residual.2"},
-          {"norm2", "residual.3"},
-          {"conv2", "residual.6"},
-          {"conv_shortcut", "shortcut"},
-          {"^post_quant_conv", "conv2"},
-          {"^quant_conv", "conv1"},
-          {"decoder.conv_in", "decoder.conv1"},
-          {"norm_out", "head.0"},
-          {"conv_out", "head.2"},
-          {"mid_block.resnets.0", "middle.0"},
-          {"mid_block.attentions.0", "middle.1"},
-          {"mid_block.resnets.1", "middle.2"},
-          {"up_blocks", "upsamples"},
-          {"resnets", "upsamples"},
-          {"upsampler", fmt::format("upsamples.{}", resnets)}};
-}
-
-}  // namespace
 
 // Its latent's means and deviations are in no tensor, so no other size can be told.
 std::optional<Config> Decoder::infer(const Shapes& shapes, const Config& usual) {
@@ -47,29 +14,19 @@ std::optional<Config> Decoder::infer(const Shapes& shapes, const Config& usual) 
   return usual;
 }
 
-Decoder::Decoder(const Config& config, WeightList& list)
-    : means_(config.numbers("latents_mean")), deviations_(config.numbers("latents_std")) {
-  config.require("_class_name", R"("AutoencoderKLQwenImage21")");
-  config.require("is_residual", "true");
-  config.require("patch_size", "null");
-  const int channels = config.integer("z_dim", 1, 256, 64);
-  for (const auto& [key, values] :
-       {std::pair{"latents_mean", &means_}, {"latents_std", &deviations_}}) {
-    if (std::ssize(*values) != channels) config.refuse(key, "z_dim numbers");
-  }
-  const std::vector<int> widths = read_widths(config);
+Decoder::Decoder(const Config& config, WeightList& list) : statistics_(config) {
+  const int channels = statistics_.channels();
+  std::vector<int> widths = read_widths(
+      config,
+      read_width(config, config.has("decoder_base_dim") ? "decoder_base_dim" : "base_dim", 512));
+  std::ranges::reverse(widths);
   const int width = widths[0];
 
   list.ignore("encoder.");
   list.ignore("quant_conv.");
   list.pointwise(post_quant_, {"post_quant_conv"}, {channels}, channels);
   list.convolution(conv_in_, "decoder.conv_in", width, channels);
-  const std::string middle = "decoder.mid_block.";
-  middle_[0].declare(list, middle + "resnets.0.", width, width, vae::kByPixel);
-  attention_.norm.declare(list, middle + "attentions.0.norm", width, vae::kByPixel, {1, 1});
-  list.pointwise(attention_.qkv, {middle + "attentions.0.to_qkv"}, {3 * width}, width);
-  list.pointwise(attention_.out, {middle + "attentions.0.proj"}, {width}, width);
-  middle_[1].declare(list, middle + "resnets.1.", width, width, vae::kByPixel);
+  declare(middle_, "decoder.mid_block.", width, list);
   declare_stages(config, widths, list);
   norm_out_.declare(list, "decoder.norm_out", widths.back(), vae::kByPixel);
   list.convolution(conv_out_, "decoder.conv_out", config.integer("out_channels", 3, 4, 4),
@@ -78,10 +35,9 @@ Decoder::Decoder(const Config& config, WeightList& list)
 
 void Decoder::declare_stages(const Config& config, const std::vector<int>& widths,
                              WeightList& list) {
-  const size_t doublings = config.count("temperal_downsample");
-  if (doublings + 1 != widths.size()) config.refuse("temperal_downsample", "four flags");
+  const size_t doublings = widths.size() - 1;
   const int resnets = config.integer("num_res_blocks", 1, 16, 2) + 1;
-  list.add_naming(wan_naming(resnets));
+  list.add_naming(wan_naming("up", resnets));
   stages_.resize(widths.size());
   for (size_t i = 0; i < stages_.size(); ++i) {
     Stage& stage = stages_[i];
@@ -93,8 +49,7 @@ void Decoder::declare_stages(const Config& config, const std::vector<int>& width
                                j == 0 ? inputs : widths[i], widths[i], vae::kByPixel);
     }
     if (i == doublings) break;
-    stage.phases =
-        config.flag(fmt::format("temperal_downsample.{}", doublings - 1 - i), false) ? 8 : 4;
+    stage.phases = read_phases(config, doublings - 1 - i);
     if (widths[i] * stage.phases % inputs != 0) {
       config.refuse("dim_mult", "factors that each divide four times the one before");
     }
@@ -111,7 +66,7 @@ Buffer Decoder::run(Context& context, const Stage& stage, Buffer x, Grid& grid) 
   }
   for (const vae::Resnet& resnet : stage.resnets) x = resnet.run(context, std::move(x), grid);
   if (larger.empty()) return x;
-  context.run(op::Convolution{x, grid, stage.upsampler.affine(), /*upsample=*/true, larger,
+  context.run(op::Convolution{x, grid, stage.upsampler.affine(), op::Resampling::kUp, larger,
                               /*accumulate=*/true});
   x.release();
   grid = {2 * grid.width, 2 * grid.height};
@@ -120,16 +75,16 @@ Buffer Decoder::run(Context& context, const Stage& stage, Buffer x, Grid& grid) 
 
 Buffer Decoder::decode(Context& context, std::span<const float> latent, Grid grid,
                        int strips) const {
-  Buffer x = vae::upload_image(
-      context, DType::kBf16, grid, latent_channels(), [&](int channel, int x, int y) {
-        return latent[channel * grid.cells() + y * grid.width + x] * deviations_[channel] +
-               means_[channel];
-      });
+  Buffer x = vae::upload_image(context, DType::kBf16, grid, latent_channels(),
+                               [&](int channel, int x, int y) {
+                                 return latent[channel * grid.cells() + y * grid.width + x] *
+                                            statistics_.deviations[channel] +
+                                        statistics_.means[channel];
+                               });
   x = project(context, std::move(x), post_quant_);
   x = vae::convolve(context, x, grid, conv_in_);
-  x = middle_[0].run(context, std::move(x), grid);
-  attention_.run(context, x, strips);
-  x = middle_[1].run(context, std::move(x), grid);
+  x = middle_.run(context, std::move(x), grid, strips);
+
   const std::span large = std::span(stages_).last(3);
   for (const Stage& stage : std::span(stages_).first(stages_.size() - large.size()))
     x = run(context, stage, std::move(x), grid);
@@ -143,7 +98,7 @@ Buffer Decoder::decode(Context& context, std::span<const float> latent, Grid gri
   const int of_a_stage = vae::Resnet::kReach * large[0].resnets.size();
   int reach = 1 + of_a_stage;
   for (size_t i = 1; i < large.size(); ++i) reach = vae::before_upsampling(reach) + of_a_stage;
-  return vae::decode_in_strips(context, grid, strips, reach, [&](vae::Strip& strip) {
+  return vae::in_strips(context, grid, strips, reach, [&](vae::Strip& strip) {
     return finish(map(context, strip.of(x), op::Function::kIdentity), strip.grid());
   });
 }

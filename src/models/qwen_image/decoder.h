@@ -1,17 +1,17 @@
 #pragma once
 
 #include "models/components.h"
-#include "models/vae/blocks.h"
+#include "models/qwen_image/wan.h"
 
 namespace linocut::qwen_image {
 
-// The decoder of AutoencoderKLQwenImage21: a video decoder, run on a single frame.
 class Decoder final : public Autoencoder {
  public:
   Decoder(const Config& config, WeightList& list);
   static std::optional<Config> infer(const Shapes& shapes, const Config& usual);
 
-  int latent_channels() const override { return means_.size(); }
+  int latent_channels() const override { return statistics_.channels(); }
+  bool has_alpha() const override { return conv_out_.bias.cols > 3; }
   int enlargement() const override { return 1 << (stages_.size() - 1); }
   Buffer decode(Context& context, std::span<const float> latent, Grid grid,
                 int strips) const override;
@@ -20,16 +20,15 @@ class Decoder final : public Autoencoder {
   struct Stage {
     std::vector<vae::Resnet> resnets;
     Layer upsampler;  // not in the last stage
-    int phases = 0;   // of the shortcut: 8 where a video would get more frames too
+    int phases = 0;   // of the shortcut
   };
 
   void declare_stages(const Config& config, const std::vector<int>& widths, WeightList& list);
   static Buffer run(Context& context, const Stage& stage, Buffer x, Grid& grid);
 
-  std::vector<double> means_, deviations_;
+  Statistics statistics_;
   Layer post_quant_, conv_in_;
-  vae::Resnet middle_[2];
-  vae::Attention attention_;
+  vae::Middle middle_;
   std::vector<Stage> stages_;
   vae::Norm norm_out_;
   Layer conv_out_;

@@ -1,7 +1,11 @@
+#include <fmt/format.h>
+
 #include "models/model.h"
 #include "models/qwen_image/decoder.h"
+#include "models/qwen_image/encoder.h"
 #include "models/qwen_image/transformer.h"
 #include "models/text/qwen.h"
+#include "models/text/vision.h"
 
 namespace linocut {
 namespace {
@@ -16,6 +20,32 @@ std::vector<double> read_own_levels(const Config& index) {
   return levels;
 }
 
+std::string chat_of(const std::string& pictures, const std::string& prompt) {
+  return "<|im_start|>system\nComprehend and analyze the provided prompt.<|im_end|>\n"
+         "<|im_start|>user\n" +
+         pictures + (prompt.empty() ? " " : prompt) + "<|im_end|>\n<|im_start|>assistant\n";
+}
+
+struct QwenEditor final : Editor {
+  Grid usual_size(std::span<const Grid> references, std::optional<int> side) const override {
+    return size_for_vae(references.back(), {}, side);
+  }
+  Grid size_for_vae(Grid reference, Grid /*result*/, std::optional<int> side) const override {
+    return with_area(reference, side.value_or(1024), 32);
+  }
+  Views views_of(const Image& reference, Grid size) const override {
+    const Image fitted = resized(reference, size);
+    return {fitted, over_white(fitted)};
+  }
+  std::string apply_template(const std::string& prompt, int references) const override {
+    std::string pictures;
+    for (int i = 1; i <= references; ++i)
+      pictures += fmt::format("{}<image{}><|vision_start|>{}<|vision_end|>", i > 1 ? " " : "", i,
+                              kPlaceholder);
+    return chat_of(pictures, prompt);
+  }
+};
+
 class QwenImage final : public Model {
  public:
   QwenImage(const Family& family, const Blueprint& blueprint)
@@ -27,23 +57,24 @@ class QwenImage final : public Model {
     fixed_steps = own_levels_.size();
   }
 
+  const Editor* editor() const override { return &editor_; }
   std::string apply_template(const std::string& prompt) const override {
-    return "<|im_start|>system\nComprehend and analyze the provided prompt.<|im_end|>\n"
-           "<|im_start|>user\n" +
-           (prompt.empty() ? " " : prompt) + "<|im_end|>\n<|im_start|>assistant\n";
+    return chat_of("", prompt);
   }
 
   std::vector<double> sigmas(int steps, double factor) const override {
     return shift.apply(own_levels_.empty() ? even_levels(steps) : own_levels_, factor);
   }
 
- private:
   // The system's turn is dropped. It ends where the token that opened it comes again.
-  int dropped_of(std::span<const int32_t> tokens) const override {
+  int dropped_of(std::span<const int32_t> tokens, int first_picture) const override {
+    if (first_picture > 0) tokens = tokens.first(first_picture);
     const auto user = std::find(tokens.begin() + 1, tokens.end(), tokens[0]);
     return user == tokens.end() ? 0 : user - tokens.begin();
   }
 
+ private:
+  QwenEditor editor_;
   std::vector<double> own_levels_;
 };
 
@@ -54,7 +85,10 @@ Family qwen_image_family() {
       R"({"model_type": "qwen3_vl", "hidden_size": 4096, "intermediate_size": 12288,
           "num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8,
           "head_dim": 128, "rope_theta": 5000000, "vocab_size": 151936})",
-      QwenEncoder::Use{"qwen3_vl", QwenEncoder::Output::kLastLayer});
+      QwenEncoder::Use{"qwen3_vl", QwenEncoder::Output::kLastLayer, false,
+                       /*pictures_apart=*/true});
+  const Part tower = qwen_vision_tower(R"({"hidden_size": 1152, "depth": 27, "num_heads": 16,
+          "intermediate_size": 4304, "deepstack_visual_indexes": [8, 16, 24]})");
   const Part vae =
       part<qwen_image::Decoder>(R"({"decoder_base_dim": 144, "dim_mult": [1, 2, 4, 8, 8],
           "temperal_downsample": [false, true, true, true],
@@ -78,15 +112,18 @@ Family qwen_image_family() {
             3.8747, 3.7608, 3.5735, 3.149, 3.7662, 3.6746, 3.4563, 3.8161]})");
   // The authors give no range. Their largest recommended size is 2400x1792.
   const TrainedSizes trained{512, 2074};
+  Variant base{"qwen-image-2.1", "Qwen/Qwen-Image-2.1", 40, 1, trained};
   Variant turbo{"qwen-image-2.1-turbo", "Qwen/Qwen-Image-2.1-Turbo", 8, 1, trained};
+  base.most_references = turbo.most_references = 10;
   turbo.configs = {{kScheduler, "{}"},
                    {Blueprint::kIndex, R"({"_class_name": "QwenImage21Pipeline", "sample_sigmas":
                        [1, 0.978453, 0.95418, 0.926626, 0.89508, 0.845148, 0.704534, 0.414568]})"}};
   return {
       .name = "Qwen-Image 2.1",
       .pipeline_class = "QwenImage21Pipeline",
-      .variants = {{"qwen-image-2.1", "Qwen/Qwen-Image-2.1", 40, 1, trained}, turbo},
+      .variants = {base, turbo},
       .parts = {encoder, qwen_image::transformer(), vae},
+      .readers = {qwen_image::latent_encoder(), tower},
       .scheduler = R"({"use_dynamic_shifting": true, "max_image_seq_len": 8192, "max_shift": 0.9,
           "shift_terminal": 0.02})",
       .create = create<QwenImage>};

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "hash/digest.h"
 #include "models/modulation.h"
+#include "models/prefix.h"
 #include "models/rotary.h"
 
 namespace linocut::qwen_image {
@@ -94,11 +96,39 @@ Weights::Weights(const Config& config, WeightList& list) {
   list.linear(final_linear, {"proj_out"}, {latent_channels}, width, Bias::kNo);
 }
 
-// A single stream of text and then image. Text sees only the text before it, and never the time,
-// so its keys and values are computed once.
+// What comes before the instruction: runs of text, each followed by a reference.
+struct Opening {
+  struct Run {
+    int first, rows;
+    const Reference* reference;  // null for text
+  };
+
+  explicit Opening(std::span<const Reference> references) {
+    for (const Reference& reference : references) {
+      runs.push_back({rows(), reference.text_before - text_rows});
+      for (; text_rows < reference.text_before; ++text_rows, ++next)
+        positions.push_back({1.0 * next, 1.0 * next, 1.0 * next});
+      runs.push_back({rows(), static_cast<int>(reference.patches.rows), &reference});
+      for (int cell = 0; cell < reference.patches.rows; ++cell)
+        positions.push_back(centred_position(next, reference.grid, cell));
+      next += std::max(reference.grid.width, reference.grid.height);
+    }
+  }
+
+  int rows() const { return positions.size(); }
+
+  std::vector<Run> runs;
+  std::vector<RotaryTable::Position> positions;
+  int text_rows = 0;
+  int next = 0;  // the position after it
+};
+
+// A single stream of text, references and then the image. All before the image sees only what comes
+// before it, and never the time, so its keys and values are computed once.
 class Prepared final : public Denoiser {
  public:
-  Prepared(Context& context, const Weights& weights, const Conditions& given) : weights_(weights) {
+  Prepared(Context& context, const Weights& weights, const Conditions& given)
+      : weights_(weights), time_zero_(given.sigmas.size()), opening_(weights.depth) {
     std::vector<double> times(given.sigmas.begin(), given.sigmas.end());
     times.push_back(0);
     const Buffer time = weights.time.embed(context, times, 1000);
@@ -108,8 +138,14 @@ class Prepared final : public Denoiser {
     final_gains_ = {modulate(context, time, Function::kSilu, weights.final_modulation),
                     weights.width};
     final_gains_.transform(context, 0, 1, Function::kOnePlus);
-    for (const Buffer& encoded : given.prompts)
-      prompts_.push_back(read_prefix(context, encoded, given.patches, given.sigmas.size()));
+    const Opening opening(given.references);
+    if (opening.rows() > 0)
+      keep_opening(context, opening, given.prompts[0].slice_rows(0, opening.text_rows));
+    for (const Buffer& encoded : given.prompts) {
+      prompts_.push_back(read_text(
+          context, encoded.slice_rows(opening.text_rows, encoded.rows - opening.text_rows),
+          opening.next, given.patches));
+    }
   }
 
   void embed(Context& context, const Tensor& latent, Pass& pass) const override {
@@ -117,11 +153,11 @@ class Prepared final : public Denoiser {
   }
 
   void block(Context& context, int index, Pass& pass) const override {
-    const auto& [rotary, prefix] = prompts_[pass.prompt];
+    const auto& [rotary, heads] = prompts_[pass.prompt];
     const Block& block = weights_.blocks[index];
     Buffer y = input_for(context, block.qkv.layer, before_attention(pass.x, pass.sigma));
     y = full_attention(context, std::move(y), block.qkv, rotary.of_tokens(0, pass.x.rows),
-                       {prefix[index]});
+                       {.qkv = heads[index], .prefix = opening_[index]});
     after_attention(context, block, pass.sigma, std::move(y), pass.x);
   }
 
@@ -133,8 +169,8 @@ class Prepared final : public Denoiser {
 
  private:
   struct Prompt {
-    RotaryTable rotary;          // of the image, then the text
-    std::vector<Buffer> prefix;  // the text's heads in each block
+    RotaryTable rotary;         // of the image, then the text
+    std::vector<Buffer> heads;  // the text's, in each block
   };
 
   op::RowPass before_attention(const Tensor& x, int step) const {
@@ -151,35 +187,113 @@ class Prepared final : public Denoiser {
     add_projection(context, std::move(y), block.down, x, modulation_.at(step, kMlpGate));
   }
 
-  // Text row i stands at (i, i, i), and the image just after the text, centred.
-  Prompt read_prefix(Context& context, const Tensor& encoded, Grid grid, int last_row) const {
+  Buffer embed_text(Context& context, const Tensor& encoded) const {
+    Buffer x = input_for(context, weights_.text_in,
+                         {.x = encoded, .norm = {weights_.text_gain, weights_.eps}});
+    x = linear(context, std::move(x), weights_.text_in, DType::kBf16, /*gelu=*/true);
+    return project(context, std::move(x), weights_.text_out);
+  }
+
+  // Both prompts share it, and so does the next request if it has all the same inputs.
+  void keep_opening(Context& context, const Opening& opening, const Tensor& text) {
+    const auto digest_of = [&](const Tensor& values) {
+      return to_hex(
+          xxh3_of(std::as_bytes(std::span<const float>(context.download_floats(values))), 0));
+    };
+    std::string key = digest_of(text) + digest_of(modulation_.at(time_zero_, kAttentionScale));
+    for (const auto& [first, rows, reference] : opening.runs)
+      key += reference != nullptr
+                 ? fmt::format("{} {} {};", first, reference->grid.width, reference->digest)
+                 : "";
+    std::vector<PrefixRoom> rooms;
+    int64_t bytes = 0;
+    for (const Block& block : weights_.blocks) {
+      bytes += rooms.emplace_back(opening.rows(), block.qkv.heads, context.packs(block.qkv.layer))
+                   .bytes();
+      key += context.packs(block.qkv.layer) ? '8' : '6';
+    }
+    auto [memory, filled] = context.keep(bytes, key);
+    for (size_t i = 0; i < rooms.size(); ++i) {
+      opening_[i] = rooms[i].at(memory);
+      if (memory != nullptr) memory += rooms[i].bytes();
+    }
+    if (!filled) read_opening(context, opening, text);
+  }
+
+  Buffer embed_opening(Context& context, const Opening& opening, const Tensor& encoded) const {
+    Buffer x = context.make(opening.rows(), weights_.width);
+    const Buffer text = embed_text(context, encoded);
+    for (int taken = 0; const auto& [first, rows, reference] : opening.runs) {
+      if (reference != nullptr) {
+        linear_into(context, map(context, reference->patches, Function::kIdentity),
+                    weights_.image_in, x.slice_rows(first, rows));
+      } else {
+        context.run(op::Map{.x = text.slice_rows(std::exchange(taken, taken + rows), rows),
+                            .out = x.slice_rows(first, rows)});
+      }
+    }
+    return x;
+  }
+
+  // A reference sees the whole of itself.
+  void read_opening(Context& context, const Opening& opening, const Tensor& encoded) const {
+    const RotaryTable rotary(context, weights_.axes, op::Pairing::kAdjacent, opening.rows(),
+                             [&](int row) { return opening.positions[row]; });
+    const Buffer x = embed_opening(context, opening, encoded);
+    for (int index = 0; index < weights_.depth; ++index) {
+      context.progress("read references", index, weights_.depth - 1);
+      const Block& block = weights_.blocks[index];
+      Buffer y = input_for(context, block.qkv.layer, before_attention(x, time_zero_));
+      y = project_heads(context, std::move(y), block.qkv, rotary.of_tokens(0, x.rows));
+      const Tensor earlier = keys_and_values(y, block.qkv.heads);
+      store_prefix(context, earlier, opening_[index]);
+      if (index + 1 == weights_.depth) break;
+      Buffer mixed = context.make(x.rows, x.cols);
+      for (const auto& [first, rows, reference] : opening.runs) {
+        context.run(op::Attention{y.slice_rows(first, rows),
+                                  block.qkv.heads,
+                                  /*causal=*/reference == nullptr,
+                                  mixed.slice_rows(first, rows),
+                                  false,
+                                  {earlier.slice_rows(0, first)}});
+      }
+      y.release();
+      after_attention(context, block, time_zero_, std::move(mixed), x);
+    }
+  }
+
+  // Text stands at (i, i, i), and the image just after it, centred.
+  Prompt read_text(Context& context, const Tensor& encoded, int first, Grid grid) const {
     const int cells = grid.cells();
     const auto position = [&](int token) {
-      const double i = token - cells;
-      return token < cells ? centred_position(encoded.rows, grid, token)
+      const double i = first + token - cells;
+      return token < cells ? centred_position(first + encoded.rows, grid, token)
                            : RotaryTable::Position{i, i, i};
     };
     Prompt prompt{{context, weights_.axes, op::Pairing::kAdjacent, cells + encoded.rows, position}};
     const op::Rotary rotary = prompt.rotary.of_tokens(cells, encoded.rows);
-
-    Buffer x = input_for(context, weights_.text_in,
-                         {.x = encoded, .norm = {weights_.text_gain, weights_.eps}});
-    x = linear(context, std::move(x), weights_.text_in, DType::kBf16, /*gelu=*/true);
-    x = project(context, std::move(x), weights_.text_out);
-    for (const Block& block : weights_.blocks) {
-      Buffer y = input_for(context, block.qkv.layer, before_attention(x, last_row));
-      prompt.prefix.push_back(project_heads(context, std::move(y), block.qkv, rotary));
-      if (&block == &weights_.blocks.back()) break;
-      y = causal_attention(context, prompt.prefix.back(), block.qkv.heads);
-      after_attention(context, block, last_row, std::move(y), x);
+    const Buffer x = embed_text(context, encoded);
+    for (int index = 0; index < weights_.depth; ++index) {
+      const Block& block = weights_.blocks[index];
+      const op::Prefix& prefix = opening_[index];
+      Buffer y = input_for(context, block.qkv.layer, before_attention(x, time_zero_));
+      prompt.heads.push_back(project_heads(context, Buffer(Tensor(y)), block.qkv, rotary));
+      if (index + 1 == weights_.depth) break;
+      y = prefix.is_packed()
+              ? full_attention(context, std::move(y), block.qkv, rotary, {.prefix = prefix},
+                               /*causal=*/true)
+              : causal_attention(context, prompt.heads.back(), block.qkv.heads, prefix);
+      after_attention(context, block, time_zero_, std::move(y), x);
     }
     return prompt;
   }
 
   const Weights& weights_;
-  // Both have a row for each step, and then one at time 0, which is the text's.
+  // Both modulations have a row for each step, and then this one, for all before the image.
+  int time_zero_;
   Modulation modulation_;
   Modulation final_gains_;
+  std::vector<op::Prefix> opening_;  // in each block
   std::vector<Prompt> prompts_;
 };
 

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "core/elements.h"
 #include "models/layers.h"
 #include "models/rotary.h"
 
@@ -44,8 +43,12 @@ op::Heads read_grouped_heads(const Config& config, bool gated) {
 }
 
 // transformers 5 moved these settings into rope_parameters.
-std::vector<float> read_frequencies(const Config& config, int head_dim, bool hybrid) {
-  const Config rope = config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+Config rope_of(const Config& config) {
+  return config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+}
+
+std::vector<float> read_frequencies(const Config& config, int head_dim, bool hybrid, bool coarse) {
+  const Config rope = rope_of(config);
   rope.require("rope_type", R"("default")");
   rope.require("type", R"("default")");
   const auto setting = [&](const char* key, std::optional<double> usual = {}) {
@@ -56,7 +59,7 @@ std::vector<float> read_frequencies(const Config& config, int head_dim, bool hyb
     rope.refuse("partial_rotary_factor", "a share of a head that is an even number of channels");
   }
   // No published model has the base that transformers gives a config without one.
-  return rotary_frequencies(turned, setting("rope_theta"));
+  return rotary_frequencies(turned, setting("rope_theta"), coarse);
 }
 
 std::vector<bool> read_delta_layers(const Config& config, bool hybrid) {
@@ -74,6 +77,28 @@ std::vector<bool> read_delta_layers(const Config& config, bool hybrid) {
   }
   return delta;
 }
+
+// A prompt's rows, with each picture's tokens in its place.
+struct Sequence {
+  std::vector<int32_t> tokens;  // -1 in a picture
+  std::vector<RotaryTable::Position> positions;
+  std::vector<int> picture_rows;  // each one's first
+
+  Sequence(std::span<const int32_t> words, std::span<const Inset> insets, bool on_grids) {
+    double next = 0;
+    for (int i = 0; i < std::ssize(words); ++i) {
+      const auto inset = std::ranges::find(insets, i, &Inset::token);
+      const Grid grid = inset == insets.end() ? Grid{1, 1} : inset->sight->tokens;
+      if (inset != insets.end()) picture_rows.push_back(tokens.size());
+      for (int cell = 0; cell < grid.cells(); ++cell) {
+        const int row = cell / grid.width;
+        tokens.push_back(inset == insets.end() ? words[i] : -1);
+        positions.push_back({next + (on_grids ? 0 : cell), next + row, next + cell % grid.width});
+      }
+      next += on_grids ? std::max(grid.width, grid.height) : grid.cells();
+    }
+  }
+};
 
 Config language_config(const Config& whole) {
   return whole.has("text_config") ? whole.child("text_config") : whole;
@@ -116,7 +141,8 @@ std::optional<Config> QwenEncoder::infer(const Shapes& shapes, const Config& usu
         (shapes.ratio("linear_attn.conv1d.weight", delta_head) - delta_heads) / 2}});
 }
 
-QwenEncoder::QwenEncoder(const Config& whole, const Use& use, WeightList& list) {
+QwenEncoder::QwenEncoder(const Config& whole, const Use& use, WeightList& list)
+    : pictures_apart_(use.pictures_apart) {
   const std::string type = whole.text("model_type");
   if (type != use.model_type && type != use.model_type + "_text") {
     whole.refuse("model_type", fmt::format("{:?}", use.model_type));
@@ -133,9 +159,10 @@ QwenEncoder::QwenEncoder(const Config& whole, const Use& use, WeightList& list) 
   width_ = read_width(config, "hidden_size");
   vocabulary_ = config.integer("vocab_size", 1, 1 << 24);
   eps_ = config.positive("rms_norm_eps", 1e-6);
-  frequencies_ = read_frequencies(config, heads.dim, hybrid);
-  if (use.coarse_rotary) {
-    for (float& frequency : frequencies_) frequency = from_bf16(to_bf16(frequency));
+  frequencies_ = read_frequencies(config, heads.dim, hybrid, use.coarse_rotary);
+  if (const Config rope = rope_of(config); pictures_apart_ && rope.has("mrope_section")) {
+    sections_ = rope.integers("mrope_section", 0, heads.dim);
+    if (sections_.size() != 3) rope.refuse("mrope_section", "three numbers");
   }
 
   list.allow_prefixes({"model.language_model.", "language_model.", "model."});
@@ -162,23 +189,57 @@ QwenEncoder::QwenEncoder(const Config& whole, const Use& use, WeightList& list) 
 }
 
 // References pad and then drop the padding. No token sees it, so running without it is the same.
-Buffer QwenEncoder::encode(Context& context, std::span<const int32_t> tokens, int dropped) const {
-  const int count = tokens.size();
-  Buffer x = context.upload(DType::kBf16, count, width_, [&](int64_t row, std::span<float> to) {
-    embeddings_.read_floats(int64_t{tokens[row]} * width_, to);
-  });
-  const RotaryTable rotary(context, {frequencies_}, op::Pairing::kHalves, count,
-                           [](int token) { return RotaryTable::Position{1.0 * token}; });
-  for (const Block& block : blocks_) {
-    block.mixer->add_to(context, x, {block.mixer_gain, eps_}, rotary.of_tokens(0, count));
+Buffer QwenEncoder::encode(Context& context, std::span<const int32_t> tokens, int dropped,
+                           std::span<const Inset> insets) const {
+  const Sequence sequence(tokens, insets, pictures_apart_);
+  const int count = sequence.tokens.size();
+  Buffer x = context.make(count, width_);
+  const auto rows_of = [&](size_t inset) {
+    return x.slice_rows(sequence.picture_rows[inset], insets[inset].sight->tokens.cells());
+  };
+  // The runs of words before, between and after the pictures, as first row and end.
+  std::vector<std::pair<int, int>> words{{0, count}};
+  for (size_t i = 0; i < insets.size(); ++i) {
+    context.upload_bytes(rows_of(i), insets[i].sight->layers[0]);
+    words.back().second = sequence.picture_rows[i];
+    words.emplace_back(sequence.picture_rows[i] + rows_of(i).rows, count);
+  }
+  for (const auto& [first, end] : words) {
+    context.fill(x.slice_rows(first, end - first), [&](int64_t row, std::span<float> to) {
+      embeddings_.read_floats(int64_t{sequence.tokens[first + row]} * width_, to);
+    });
+  }
+  const RotaryTable table(context, {frequencies_}, op::Pairing::kHalves, count,
+                          [&](int row) { return sequence.positions[row]; });
+  op::Rotary rotary = table.of_tokens(0, count);
+  if (pictures_apart_ && !insets.empty())
+    rotary = {rotary.positions, rotary.frequencies, 3 * sections_[1],
+              3 * sections_[2], rotary.pairing,     /*interleaved=*/true};
+
+  for (size_t layer = 0; layer < blocks_.size(); ++layer) {
+    const Block& block = blocks_[layer];
+    block.mixer->add_to(context, x, {block.mixer_gain, eps_}, rotary);
     Buffer y = input_for(context, block.gate_up, {.x = x, .norm = {block.mlp_gain, eps_}});
     add_projection(context, gated_units(context, std::move(y), block.gate_up), block.down, x);
+    for (size_t i = 0; i < insets.size() && layer + 1 < insets[i].sight->layers.size(); ++i) {
+      const Buffer added = context.make(rows_of(i).rows, width_);
+      context.upload_bytes(added, insets[i].sight->layers[layer + 1]);
+      context.run(op::Map{.x = added, .out = rows_of(i), .bias = rows_of(i)});
+    }
   }
-  if (dropped == 0 && final_gain_.empty()) return x;
-  dropped = std::min(dropped, count - 1);
-  Buffer kept = context.make(count - dropped, width_);
-  context.run(
-      op::RowPass{.x = x.slice_rows(dropped, kept.rows), .norm = {final_gain_, eps_}, .out = kept});
+
+  if (!pictures_apart_) words = {{0, count}};
+  words[0].first = std::min(dropped, words[0].second - 1);
+  int rows = 0;
+  for (const auto& [first, end] : words) rows += end - first;
+  if (rows == count && final_gain_.empty()) return x;
+  Buffer kept = context.make(rows, width_);
+  for (int done = 0; const auto& [first, end] : words) {
+    context.run(op::RowPass{.x = x.slice_rows(first, end - first),
+                            .norm = {final_gain_, eps_},
+                            .out = kept.slice_rows(done, end - first)});
+    done += end - first;
+  }
   return kept;
 }
 

@@ -19,6 +19,8 @@ class QwenEncoder final : public TextEncoder {
     std::string model_type;
     Output output;
     bool coarse_rotary = false;  // its frequencies are rounded to BF16
+    // A picture's tokens stand on a grid and give no rows. Without this they are as words are.
+    bool pictures_apart = false;
   };
 
   QwenEncoder(const Config& whole, const Use& use, WeightList& list);
@@ -26,7 +28,8 @@ class QwenEncoder final : public TextEncoder {
 
   int width() const override { return width_; }
   int vocabulary() const override { return vocabulary_; }
-  Buffer encode(Context& context, std::span<const int32_t> tokens, int dropped) const override;
+  Buffer encode(Context& context, std::span<const int32_t> tokens, int dropped,
+                std::span<const Inset> insets) const override;
 
  private:
   struct Block {
@@ -39,6 +42,8 @@ class QwenEncoder final : public TextEncoder {
   int vocabulary_;
   float eps_;
   std::vector<float> frequencies_;
+  bool pictures_apart_;
+  std::vector<int> sections_{24, 20, 20};  // how many of the frequencies each axis gets
   StoredTensor embeddings_;
   std::vector<Block> blocks_;
   Tensor final_gain_;  // optional

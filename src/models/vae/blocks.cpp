@@ -114,4 +114,10 @@ void Attention::run(Context& context, const Tensor& x, Grid grid, int side) cons
   add_projection(context, std::move(y), out, x);
 }
 
+Buffer Middle::run(Context& context, Buffer x, Grid grid, int strips) const {
+  x = before.run(context, std::move(x), grid);
+  if (attention) attention->run(context, x, strips);
+  return after.run(context, std::move(x), grid);
+}
+
 }  // namespace linocut::vae

@@ -3,8 +3,8 @@
 #include "models/vae/strips.h"
 #include "weights/weight_list.h"
 
-// What decoders are made of. Each block computes in its input's type, on a whole image unless it is
-// given a strip.
+// What autoencoders are made of. Each block computes in its input's type, on a whole image unless
+// it is given a strip.
 namespace linocut::vae {
 
 // From [channels, height, width] on the host, with value(channel, x, y) giving each element.
@@ -56,6 +56,14 @@ struct Attention {
   void run(Context& context, const Tensor& x, int strips) const;
   // Within separate square windows.
   void run(Context& context, const Tensor& x, Grid grid, int side) const;
+};
+
+// At the latent's size.
+struct Middle {
+  Resnet before, after;
+  std::optional<Attention> attention;
+
+  Buffer run(Context& context, Buffer x, Grid grid, int strips) const;
 };
 
 }  // namespace linocut::vae

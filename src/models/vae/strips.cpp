@@ -107,8 +107,8 @@ void Strip::normalize(Context& context, const op::GroupNorm& norm) {
     context.run(op::Map{.x = norm.out, .function = op::Function::kSilu, .out = norm.out});
 }
 
-Buffer decode_in_strips(Context& context, Grid grid, int strips, int reach,
-                        const std::function<Buffer(Strip&)>& decode) {
+Buffer in_strips(Context& context, Grid grid, int strips, int reach,
+                 const std::function<Buffer(Strip&)>& compute) {
   const int rows = ceil_div(grid.height, strips);
   Strip::Statistics statistics;
   Buffer image;
@@ -116,9 +116,9 @@ Buffer decode_in_strips(Context& context, Grid grid, int strips, int reach,
     for (int first = 0; first < grid.height; first += rows) {
       Strip strip(statistics, grid, first, std::min(first + rows, grid.height), reach);
       try {
-        const Buffer pixels = decode(strip);
+        const Buffer pixels = compute(strip);
         const int64_t per_row = pixels.rows / strip.grid().height;
-        if (first == 0) image = context.make(DType::kF32, grid.height * per_row, pixels.cols);
+        if (first == 0) image = context.make(pixels.type, grid.height * per_row, pixels.cols);
         const Tensor own = strip.own_part(pixels);
         context.run(op::Map{.x = own, .out = image.slice_rows(first * per_row, own.rows)});
       } catch (const Measured&) {

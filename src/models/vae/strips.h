@@ -2,8 +2,9 @@
 
 #include "ops/context.h"
 
-// Decodes an image in horizontal strips, which takes less memory. Strips overlap by all that their
-// convolutions see, and group norms use the whole image's statistics, so only rounding differs.
+// Works through an image in horizontal strips, which takes less memory. Strips overlap by all that
+// their convolutions see, and group norms use the whole image's statistics, so only rounding
+// differs.
 namespace linocut::vae {
 
 class Strip {
@@ -14,6 +15,7 @@ class Strip {
 
   // Overlap included.
   Grid grid() const { return grid_; }
+  int first_row() const { return first_; }
   // Its part of a tensor that has a row for each cell of the whole.
   Tensor of(const Tensor& cells) const;
   void normalize(Context& context, const op::GroupNorm& norm);
@@ -28,9 +30,9 @@ class Strip {
   size_t norms_passed_ = 0;
 };
 
-// `decode` takes a strip to FP32 pixels, each of which depends on `reach` rows of the grid above
+// `compute` takes a strip to pixels, each of which depends on `reach` rows of the grid above
 // and below it. Each group norm in it costs one more pass over the strips, as far as that norm.
-Buffer decode_in_strips(Context& context, Grid grid, int strips, int reach,
-                        const std::function<Buffer(Strip&)>& decode);
+Buffer in_strips(Context& context, Grid grid, int strips, int reach,
+                 const std::function<Buffer(Strip&)>& compute);
 
 }  // namespace linocut::vae

@@ -1,6 +1,7 @@
 #include "models/model.h"
 #include "models/text/qwen.h"
 #include "models/vae/kl_decoder.h"
+#include "models/vae/kl_encoder.h"
 #include "models/z_image/transformer.h"
 
 namespace linocut {
@@ -10,6 +11,7 @@ class ZImage final : public Model {
  public:
   ZImage(const Family& family, const Blueprint& blueprint)
       : Model(family, blueprint, FlowShift::fixed(blueprint.config(kScheduler))) {
+    masks_by_corner = true;
     likely_variant = shift.factor() == 3 ? "z-image-turbo" : shift.factor() == 6 ? "z-image" : "";
   }
 
@@ -60,6 +62,7 @@ Family z_image_family() {
           .pipeline_class = "ZImagePipeline",
           .variants = {{"z-image-turbo", "Tongyi-MAI/Z-Image-Turbo", 8, 1}, base, demo()},
           .parts = {encoder, z_image::transformer(), vae},
+          .readers = {kl_encoder()},
           .scheduler = R"({"shift": 3})",
           .create = create<ZImage>,
           .cfg_of = [](float scale) { return scale + 1; }};

@@ -12,8 +12,17 @@ void run_in_bf16(const Device& device, const op::Attention& op) {
   run(device,
       Plan<Math>{{{op.qkv, op.heads, kMmaRows},
                   context,
-                  op.prefix.empty() ? context : HeadReader(op.prefix, op.heads, Math::kKeys),
-                  static_cast<int>(ceil_div(op.prefix.rows, Math::kKeys))},
+                  op.prefix.heads.empty()
+                      ? context
+                      : HeadReader(op.prefix.heads, {0, op.heads.keys, op.heads.dim}, Math::kKeys),
+                  Segments(op, Math::kKeys)},
+                 op});
+}
+
+template <typename Math>
+void run_in_eight_bits(const Device& device, const op::Attention& op) {
+  run(device,
+      Plan<Math>{{PackedHeads(op.qkv), PackedHeads(op.prefix.heads), Segments(op, Math::kKeys)},
                  op});
 }
 
@@ -22,8 +31,11 @@ void run_in_bf16(const Device& device, const op::Attention& op) {
 
 void run(const Device& device, const op::Attention& op) {
   using attention::Bf16Math;
-  if (op.packed) {
-    attention::run(device, attention::Plan<attention::EightBitMath>{{PackedHeads(op.qkv)}, op});
+  using attention::EightBitMath;
+  if (op.prefix.is_packed()) {
+    attention::run_in_eight_bits<EightBitMath</*kPrefixed=*/true>>(device, op);
+  } else if (op.packed) {
+    attention::run_in_eight_bits<EightBitMath</*kPrefixed=*/false>>(device, op);
   } else if (op.heads.dim > op::kHeadDim || op.heads.gated) {
     attention::run_in_bf16<Bf16Math<op::kMaxHeadDim>>(device, op);
   } else {

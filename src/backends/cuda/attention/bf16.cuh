@@ -30,16 +30,16 @@ class Bf16Math {
 
   struct Source {
     HeadReader queries, context, prefix;
-    int prefix_steps;
+    Segments segments;
 
     __device__ void load_queries(Queries& to, int head, int first, Arrival arrival) const {
       queries.load(to.boxes, 0, head, first, arrival);
     }
     __device__ void load(auto& to, int head, int part, int step, Arrival arrival) const {
-      if (step < prefix_steps) {
-        prefix.load(to.boxes, part * kDim, head, step * kKeys, arrival);
+      if (step < segments.prefix_steps) {
+        prefix.load(to.boxes, part * kDim, head - segments.first_key, step * kKeys, arrival);
       } else {
-        context.load(to.boxes, part * kDim, head, (step - prefix_steps) * kKeys, arrival);
+        context.load(to.boxes, part * kDim, head, (step - segments.prefix_steps) * kKeys, arrival);
       }
     }
   };

@@ -10,6 +10,7 @@ namespace linocut::cuda::attention {
 // - An FP8 code is nearly a logarithm (Schraudolph, 1999), so a score only has to be scaled.
 // - A subnormal float's bits are an integer, so one multiply-add takes a product to its code.
 // - The second product sums the weights.
+template <bool kPrefixed>
 class EightBitMath {
  public:
   static constexpr int kKeys = PackedBlock::kTokens;
@@ -29,7 +30,8 @@ class EightBitMath {
   };
 
   struct Source {
-    PackedHeads heads;
+    PackedHeads heads, prefix;
+    Segments segments;
 
     // In two halves, since they may lie in two blocks.
     __device__ void load_queries(Queries& to, int head, int first, Arrival arrival) const {
@@ -39,13 +41,23 @@ class EightBitMath {
       }
     }
     __device__ void load(auto& to, int head, int /*part*/, int step, Arrival arrival) const {
-      copy_bytes(&heads.at(head, step * kKeys), &to, sizeof to, arrival);
+      const int own_step = kPrefixed ? step - segments.prefix_steps : step;
+      const PackedBlock& block = kPrefixed && own_step < 0
+                                     ? prefix.at(head - segments.first_key, step * kKeys)
+                                     : heads.at(head, own_step * kKeys);
+      copy_bytes(&block, &to, sizeof to, arrival);
     }
   };
 
   __device__ EightBitMath(const Plan<EightBitMath>& plan, int head, int first_query,
                           Scratch& scratch)
-      : scratch_(scratch) {
+      : scratch_(scratch), prefix_steps_(plan.source.segments.prefix_steps) {
+    if constexpr (kPrefixed) {
+      const auto& [own, prefix, segments] = plan.source;
+      const int values = plan.op.heads.key_slot(head) + plan.op.heads.keys;
+      to_own_scale_ =
+          prefix.at(values - segments.first_key, 0).head_scale / own.at(values, 0).head_scale;
+    }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int query = first_query + mixed_.row(half);
@@ -79,7 +91,7 @@ class EightBitMath {
       codes_.values[i] =
           fmaf(__uint_as_float(products_.values[i]), factor, fmaf(-kBias, factor, offset_[half]));
     }
-    mask.apply</*kPrefixed=*/false>(codes_, step);
+    mask.apply<kPrefixed>(codes_, step);
     const float largest[2] = {kFirst ? largest_in_row(codes_, 0) : largest_if_positive(0),
                               kFirst ? largest_in_row(codes_, 1) : largest_if_positive(1)};
     moved_ = kFirst || __any_sync(kWholeWarp, fmaxf(largest[0], largest[1]) > kLargestFiniteCode);
@@ -116,8 +128,10 @@ class EightBitMath {
   __device__ __forceinline__ void settle(int step) {
     mixed_.fence();
     if (moved_) scale_rows(mixed_, correction_[0], correction_[1]);
+    if (kPrefixed && kPortable) leave_prefix(step);
     if (kPortable || !starts_a_sum(step)) return;
-    if (step > kTilesPerSum) add_earlier_sums();
+    if (counted(step) > kTilesPerSum) add_earlier_sums();
+    if (kPrefixed) leave_prefix(step);
     const int thread = threadIdx.x % kGroupThreads;
 #pragma unroll
     for (int i = 0; i < kDim / 8; ++i) {
@@ -132,7 +146,7 @@ class EightBitMath {
     const op::Heads& heads = plan.op.heads;
     const float scale = plan.source.heads.at(heads.key_slot(task.head) + heads.keys, 0).head_scale;
     mixed_.fence();
-    if (!kPortable && task.steps > kTilesPerSum) add_earlier_sums();
+    if (!kPortable && counted(task.steps) > kTilesPerSum) add_earlier_sums();
     scale_rows(mixed_, scale / total(0), scale / total(1));
     return mixed_;
   }
@@ -148,8 +162,21 @@ class EightBitMath {
   // product adds outside the tensor cores, and has no such need.
   static constexpr int kTilesPerSum = 6;
 
-  static __device__ bool starts_a_sum(int step) {
-    return (kPortable ? step : step % kTilesPerSum) == 0;
+  // From so far back that a sum starts where the prefix ends.
+  __device__ int counted(int step) const {
+    return kPrefixed ? step + kTilesPerSum - 1 - (prefix_steps_ - 1) % kTilesPerSum : step;
+  }
+
+  __device__ bool starts_a_sum(int step) const {
+    return (!kPortable && counted(step) % kTilesPerSum == 0) ||
+           ((kPortable || kPrefixed) && step == 0);
+  }
+
+  // The prefix's values have a scale of their own. The weights' totals have none.
+  __device__ __forceinline__ void leave_prefix(int step) {
+    if (step != prefix_steps_) return;
+#pragma unroll
+    for (int i = 0; i < kDim / 2; ++i) mixed_.values[i] *= to_own_scale_;
   }
 
   static __device__ float factor_of(float codes) {
@@ -206,6 +233,8 @@ class EightBitMath {
   uint32_t weights_[kKeys / 8];
   Fragment<PackedBlock::kValueChannels> mixed_;
   Scratch& scratch_;
+  const int& prefix_steps_;
+  float to_own_scale_ = 1;
   float query_scale_[2];  // to codes
   float offset_[2] = {};
   float correction_[2] = {};

@@ -33,6 +33,7 @@ struct PackedBlock {
   float head_scale;             // of values once they have been unified
 };
 static_assert(op::kPackedPadding % PackedBlock::kTokens == 0 && op::kPackedGroup == 16);
+static_assert(sizeof(PackedBlock) <= PackedBlock::kTokens * op::Prefix::kPackedHeadBytes);
 
 struct PackedHeads {
   PackedBlock* blocks;

@@ -13,13 +13,22 @@ namespace linocut::cuda::attention {
 // Channels of the result that one task gives. A wider head takes a task for each part.
 constexpr int kDim = op::kHeadDim;
 
+// The prefix's steps come first, and it has no query heads.
+struct Segments {
+  int prefix_steps, first_key;
+
+  Segments(const op::Attention& op, int keys_per_step)
+      : prefix_steps(ceil_div(op.prefix.heads.rows, keys_per_step)),
+        first_key(op.heads.first_key()) {}
+};
+
 template <typename Math>
 struct Plan {
   typename Math::Source source;
   op::Attention op;
   // From a score to a power of two.
   float scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(op.heads.dim));
-  uint32_t prefix_steps = ceil_div(op.prefix.rows, Math::kKeys);  // which come first
+  uint32_t prefix_steps = source.segments.prefix_steps;
 };
 
 struct Task {
@@ -74,7 +83,7 @@ struct Mask {
   __device__ __forceinline__ void apply(Fragment<kKeys>& scores, int step) const {
     const bool in_prefix = kPrefixed && step < prefix_steps;
     const bool causal = op.causal && !in_prefix;
-    const int tokens = in_prefix ? op.prefix.rows : op.qkv.rows;
+    const int tokens = in_prefix ? op.prefix.heads.rows : op.qkv.rows;
     if (kPrefixed && !in_prefix) step -= prefix_steps;
     if (!causal && (step + 1) * kKeys <= tokens) return;
 #pragma unroll

@@ -18,8 +18,9 @@ void run(const Device& device, const op::Linear& op) {
 }
 
 void run(const Device& device, const op::Convolution& op) {
-  const gemm::Problem problem{op.x,    op.layer.weight,    static_cast<int>(op.out.cols),
-                              op.grid, op.taps_per_side(), op.phases_per_side()};
+  const gemm::Problem problem{op.x,        op.layer.weight,    static_cast<int>(op.out.cols),
+                              op.places(), op.taps_per_side(), op.phases_per_side(),
+                              op.stride()};
   gemm::run_linear(device, problem, {op.x, op.layer, op.out, op.accumulate});
 }
 

@@ -20,8 +20,8 @@ void run(const Device& device, const op::QkvLinear& op) {
   op::QkvLinear own = op;
   own.out.rows = op.x.rows;
   const op::HeadRotation& rotation = op.rotation;
-  if (rotation.heads.dim != op::kHeadDim || rotation.heads.gated ||
-      rotation.rotary.frequencies.cols != op::kHeadDim / 2) {
+  if (rotation.heads.dim != op::kHeadDim || rotation.heads.gated || rotation.key_gain.empty() ||
+      rotation.rotary.interleaved || rotation.rotary.frequencies.cols != op::kHeadDim / 2) {
     run(device, op::Linear{op.x, op.layer, own.out});
     rotate_heads(device, rotation, own.out);
   } else if (rotation.rotary.pairing == op::Pairing::kAdjacent) {

@@ -10,6 +10,8 @@ Schedule make_schedule(const Problem& problem, TileShape shape, Shared shared, i
                     .outputs = problem.outputs,
                     .taps_per_side = problem.taps_per_side,
                     .phases_per_side = problem.phases_per_side,
+                    .stride = problem.stride,
+                    .margin = image && problem.stride == 1 ? 1 : 0,
                     .steps_per_tap = static_cast<int>(
                         ceil_div(problem.x.cols * size_of(problem.x.type), shape.step_bytes)),
                     .shared = shared,

@@ -9,9 +9,10 @@ struct Problem {
   Tensor x;
   Tensor weight;
   int outputs = 0;  // columns of the result
-  Grid grid;        // of x, or a longer row of pixels, whose rest reads as zeros
+  Grid grid;        // of the filter's places, or a longer row of them, whose rest reads as zeros
   int taps_per_side = 1;
   int phases_per_side = 1;
+  int stride = 1;
   bool gated = false;    // two weight rows, `outputs` apart, for each column
   int row_multiple = 1;  // tiles cover the rows up to a multiple of this
 
@@ -59,6 +60,8 @@ struct Schedule {
   int outputs;
   int taps_per_side;
   int phases_per_side;
+  int stride;
+  int margin;  // of zeros, left and above
   int steps_per_tap;
   Shared shared;
   int product_rows;  // of the result; any after them have no input
@@ -76,6 +79,7 @@ struct Schedule {
   int units_across;
 
   LINOCUT_SHARED bool paired() const { return shared != Shared::kNothing; }
+  LINOCUT_SHARED int input_height() const { return grid.height * stride; }
   LINOCUT_SHARED int steps() const { return taps_per_side * taps_per_side * steps_per_tap; }
   LINOCUT_SHARED int phases() const { return phases_per_side * phases_per_side; }
   LINOCUT_SHARED int units() const { return units_down * units_across * phases(); }
@@ -98,10 +102,10 @@ struct Schedule {
 
   // The input pixel that a tile's row sees under the first tap.
   LINOCUT_SHARED int left(const Tile& tile, int row) const {
-    return tile.x + x_of(row) + tile.phase_x - (taps_per_side > 1 ? 1 : 0);
+    return (tile.x + x_of(row)) * stride + tile.phase_x - margin;
   }
   LINOCUT_SHARED int top(const Tile& tile, int row) const {
-    return tile.y + y_of(row) + tile.phase_y - (taps_per_side > 1 ? 1 : 0);
+    return (tile.y + y_of(row)) * stride + tile.phase_y - margin;
   }
   LINOCUT_SHARED int first_weight_row(const Tile& tile) const {
     return (tile.phase_y * 2 + tile.phase_x) * outputs + tile.col;

@@ -66,7 +66,7 @@ class Loader {
     for (int i = 0; i < kInputs; ++i) {
       const int x = schedule.left(tile_, i * kStride + row()) + tap_x_;
       const int y = schedule.top(tile_, i * kStride + row()) + tap_y_;
-      const bool inside = x >= 0 && x < plan_.input_width && y >= 0 && y < schedule.grid.height;
+      const bool inside = x >= 0 && x < plan_.input_width && y >= 0 && y < schedule.input_height();
       pixels_[i] = inside ? y * plan_.input_width + x : -1;
     }
   }

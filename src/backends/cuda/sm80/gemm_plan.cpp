@@ -14,7 +14,7 @@ Plan make_plan(const Device& device, const Problem& problem, std::span<const Til
     return ceil_div(schedule(shape).units(), device.multiprocessors) *
            (shape.rows * shape.cols + kSumsPerLoadedRow * (shape.rows + shape.cols));
   });
-  return {schedule(best), best, static_cast<int>(problem.x.rows / problem.grid.height),
+  return {schedule(best), best, static_cast<int>(problem.x.rows / schedule(best).input_height()),
           static_cast<int>(packed_bytes(problem.x.type, problem.x.cols)), problem.tap_bytes()};
 }
 

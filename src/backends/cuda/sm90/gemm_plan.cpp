@@ -33,8 +33,10 @@ double estimate(const Device& device, const Schedule& schedule, TileShape shape)
 CUtensorMap map_inputs(const Tensor& x, const Schedule& schedule) {
   Grid box = schedule.patch;
   if (schedule.shared == Shared::kInputs) (box.height > 1 ? box.height : box.width) /= 2;
-  return make_tensor_map(x, {x.cols, x.rows / schedule.grid.height, schedule.grid.height},
-                         {x.row_bytes, x.row_bytes * schedule.grid.width}, {box.width, box.height});
+  const int height = schedule.input_height();
+  return make_tensor_map(x, {x.cols, x.rows / height, height},
+                         {x.row_bytes, x.row_bytes * schedule.grid.width * schedule.stride},
+                         {box.width, box.height}, kTileRowBytes, schedule.stride);
 }
 
 CUtensorMap map_weights(const Problem& problem, const Plan& plan) {

@@ -20,16 +20,16 @@ auto find_encoder() {
 
 CUtensorMap make_tensor_map(const Tensor& tensor, std::array<int64_t, 3> extents,
                             std::array<int64_t, 2> stride_bytes, std::array<int, 2> box,
-                            int row_bytes) {
+                            int row_bytes, unsigned step) {
   static const auto encode = find_encoder();
   const int element_bytes = size_of(tensor.type);
   cuuint64_t sizes[3];
   cuuint64_t strides[2];
   cuuint32_t box_sizes[3] = {static_cast<cuuint32_t>(row_bytes / element_bytes)};
-  const cuuint32_t steps[3] = {1, 1, 1};
+  const cuuint32_t steps[3] = {1, step, step};
   std::copy(extents.begin(), extents.end(), sizes);
   std::copy(stride_bytes.begin(), stride_bytes.end(), strides);
-  std::copy(box.begin(), box.end(), box_sizes + 1);
+  std::ranges::transform(box, box_sizes + 1, [&](int count) { return count * step; });
 
   // The copy engine rounds FP32 to TF32, which the tensor cores would truncate.
   const CUtensorMapDataType type = element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
