@@ -242,6 +242,9 @@ def main() -> None:
     fit(flow, flow_loss, options.flow_steps, 2e-3, options.eager)
 
     output = options.output.resolve()
+    # Only the mean was trained, and pipelines that start from a picture take a sample.
+    vae.encoder.conv_out.weight.data[CHANNELS:] = 0
+    vae.encoder.conv_out.bias.data[CHANNELS:] = -30
     for model in (vae, flow):
         nn.Module.to(model, torch.bfloat16)
     pipeline.register_to_config(_linocut_variant="demo")

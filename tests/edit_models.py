@@ -6,6 +6,7 @@ Mage-Flow's outputs are recorded (data/README.md), for these exact weights, pict
 
 import functools
 import json
+import re
 import tempfile
 import zlib
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import reference_models
 import torch
 from PIL import Image
 from programs import edit_json
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 INSTRUCTION = "a red fox in the snow"
 TOWER = {"hidden_size": 144, "num_heads": 2, "depth": 4, "intermediate_size": 88, "num_position_embeddings": 36}
@@ -74,6 +75,14 @@ def save(family, folder):
     edit_json(encoder / "config.json", vision_config=config["vision_config"] | TOWER)
     settings = transformers.AutoConfig.from_pretrained(encoder)
     _rewrite(encoder, "model", lambda: transformers.Qwen3VLForConditionalGeneration(settings))
+    # With the usual gains attention is so even that a reference's place, or its absence, hardly shows.
+    for path in (folder / "transformer").glob("*.safetensors"):
+        tensors = load_file(path)
+        save_file(
+            {name: value * (3 if re.search("norm_q|to_out.0.weight", name) else 1) for name, value in tensors.items()},
+            path,
+            {"format": "pt"},
+        )
     if family == "mage-flow":
         edit_json(folder / "model_index.json", _linocut_variant="mage-flow-edit")
         return folder

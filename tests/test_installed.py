@@ -81,5 +81,5 @@ def test_the_wheel(tmp_path):
     script = f"""import linocut
 linocut.Pipeline.from_pretrained("demo")({PROMPT!r}, seed=7).images[0].save("a.png")
 print(linocut.__file__, linocut.quantize("demo", "fp8", "fp8")["format_version"])"""
-    assert call(python, "-c", script, cwd=tmp_path) == f"{packages}/linocut/__init__.py 1\n"
+    assert call(python, "-c", script, cwd=tmp_path) == f"{packages}/linocut/__init__.py 2\n"
     assert Image.open(tmp_path / "a.png").tobytes() == Image.open(tmp_path / "out.png").tobytes()

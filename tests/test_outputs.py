@@ -139,6 +139,7 @@ def test_the_next_run_sweeps_what_has_no_owner(tmp_path):
 
 
 def test_a_folder_that_was_set_aside_loses_only_the_checkpoint(earlier, tmp_path):
+    shutil.rmtree(earlier / "vae_encoder")  # which 0.1.0 did not write
     shutil.copytree(earlier, tmp_path / ".linocut-0000000a.replaced")
     notes = put(earlier.rename(tmp_path / ".linocut-0000000b.replaced") / "notes.txt")
     linocut(*quantize(tmp_path / "out"))

@@ -136,6 +136,7 @@ def test_pictures_masks_and_sending_a_result_back(page, tmp_path):
         return png
 
     with Server() as server:
+        page.driver.set_window_size(1200, 1400)
         page.driver.get(server.url)
         page.wait_for("#model", "demo")
         for event, width in ("drop", 40), ("paste", 50):

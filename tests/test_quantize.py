@@ -29,7 +29,7 @@ def test_a_checkpoint_stands_alone_and_draws_what_quantizing_at_load_draws(folde
     report = quantize(source, "-o", tmp_path / "fp8")
     shutil.rmtree(source)
     assert draw(tmp_path / "fp8", tmp_path / "b.png", "--cfg", 2, device=device) == at_load
-    assert report["format_version"] == 1 and report["components"]["transformer"]["precision"] == "fp8"
+    assert report["format_version"] == 2 and report["components"]["transformer"]["precision"] == "fp8"
 
 
 def test_codes_and_scales_are_pytorchs(model, tmp_path):

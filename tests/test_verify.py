@@ -31,7 +31,8 @@ def checkpoint(pristine, tmp_path):
 
 def assert_both_refuse(checkpoint, *words):
     assert_refused(["verify", checkpoint], *words)
-    assert_refused(small_image(checkpoint, "-o", checkpoint.parent / "a.png"), *words)
+    source = ["-i", ROOT / "tests/data/format-1.png"] if "vae_encoder" in str(words) else []
+    assert_refused(small_image(checkpoint, *source, "-o", checkpoint.parent / "a.png"), *words)
     assert not (checkpoint.parent / "a.png").exists()
 
 
@@ -92,7 +93,7 @@ def test_the_damaged_tensor_is_named(checkpoint, file, tensor):
 def test_a_missing_file_is_named(checkpoint, tmp_path):
     for name in contents(checkpoint):
         shutil.move(checkpoint / name, tmp_path / "aside")
-        assert_both_refuse(checkpoint, name.name)
+        assert_both_refuse(checkpoint, name if name.parent.name == "vae_encoder" else name.name)
         shutil.move(tmp_path / "aside", checkpoint / name)
     assert_refused(small_image("demo", "--transformer", shutil.copy(checkpoint / SHARD, tmp_path)), "receipt")
 
