@@ -39,7 +39,7 @@ class EditCase:
 CASES = {
     "qwen-image": {
         "two": EditCase([(200, 450, "RGB"), (500, 330, "RGBA")], 64, 96, 288),
-        "guided": EditCase([(300, 290, "RGB")], None, None, 256, 2, 3, "a lazy dog"),
+        "guided": EditCase([(300, 290, "RGB")], 96, 32, 256, 2, 3, "a lazy dog"),
     },
     "mage-flow": {
         "two": EditCase([(90, 70, "RGB"), (300, 500, "RGB")], 64, 48),

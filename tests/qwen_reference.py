@@ -135,7 +135,7 @@ def expected(name, folder):
 def edit(pipeline, case):
     """The image, and each stage on the way to its first velocity."""
     found, pictures = {}, [edit_models.picture(*shape) for shape in case.references]
-    size = ImageCase(case.width or 256, case.height or 256, case.steps, case.cfg, case.negative_prompt)
+    size = ImageCase(case.width, case.height, case.steps, case.cfg, case.negative_prompt)
     cells = size.width * size.height // 256
 
     def see(_, given, options, output):
@@ -153,8 +153,7 @@ def edit(pipeline, case):
         tower.register_forward_hook(see, with_kwargs=True),
         pipeline.transformer.register_forward_hook(predict, with_kwargs=True),
     ):
-        sides = {"width": case.width, "height": case.height, "output_resolution": case.reference_size}
-        image = draw(pipeline, size, edit_models.INSTRUCTION, pictures, **sides)
+        image = draw(pipeline, size, edit_models.INSTRUCTION, pictures, output_resolution=case.reference_size)
     return found, image
 
 

@@ -4,9 +4,13 @@ import dataclasses
 import json
 import shutil
 
+import gguf
 import numpy as np
 import pytest
-from edit_models import CASES, INSTRUCTION, expected, picture
+from checkpoints import tensors_of
+from comfy_folder import comfy_tensors
+from edit_models import CASES, INSTRUCTION, TOWER, expected, picture
+from foreign_files import llama_names, write_gguf
 from PIL import Image
 from programs import assert_refused, least_limit, linocut, small_image
 from reference_models import SEED, sample
@@ -107,7 +111,7 @@ def test_eight_bit_attention_costs_what_it_does_from_text(editing_model, family,
 def test_the_least_memory_gives_the_same_edit(editing_model, family, device, tmp_path):
     fields = fields_of(family, "guided", tmp_path)
     free, _ = edit(editing_model(family), dict(fields), tmp_path / "a.png", device=device)
-    sizes = ["--reference-size", fields["reference_size"]] if fields["reference_size"] else []
+    sizes = ["--reference-size", 256, "--size", "96x32"] if family == "qwen-image" else []
     options = [
         "-r",
         *fields["references"],
@@ -167,6 +171,16 @@ def test_a_picture_is_not_edited_with_the_noise_that_drew_it(editing_model):
     assert same[0] != same[1] and other[0] == other[1]
 
 
+def test_the_result_has_the_last_references_shape(editing_model):
+    from diffusers.pipelines.qwenimage21.pipeline_qwenimage21 import calculate_dimensions
+
+    pipeline = Pipeline.from_pretrained(editing_model("qwen-image"), device="cpu")
+    for size in (192, 108), (100, 400), (50, 32), (33, 47):
+        with pytest.warns(UserWarning):
+            image = pipeline("a dog", image=[picture(64, 64), picture(*size)], **SMALL).images[0]
+        assert image.size == calculate_dimensions(64 * 64, size[0] / size[1])[:2]
+
+
 def test_a_mask_confines_an_edit(editing_model):
     source, mask = picture(150, 100), Image.new("L", (150, 100))
     mask.paste(255, (0, 0, 40, 100))
@@ -203,6 +217,60 @@ def test_a_checkpoint_keeps_what_pictures_need(editing_model, family, device, tm
     assert (tmp_path / "other" / shard).read_bytes() != (checkpoint / shard).read_bytes()
     assert_refused(
         small_image(blind, "-r", tmp_path / "reference-0.png", "-H", 64), "has no vision tower", "--text-encoder"
+    )
+
+
+@pytest.mark.parametrize("family", CASES)
+def test_comfyuis_files_edit_alike(editing_model, family, tmp_path):
+    model, options = editing_model(family), []
+    for component in ("text_encoder", "vae"):
+        save_file(comfy_tensors(family, model, component), tmp_path / f"{component}.safetensors")
+        options += ["--" + component.replace("_", "-"), tmp_path / f"{component}.safetensors"]
+    found, usual = (
+        edit(model, fields_of(family, "two", tmp_path), tmp_path / "a.png", *given)[0] for given in (options, [])
+    )
+    assert np.array_equal(found, usual)
+
+
+def write_mmproj(path, tower):
+    """With the names and the split that llama.cpp's converter gives it."""
+    kinds, writer = gguf.MODEL_TENSOR, gguf.GGUFWriter(path, "clip")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, TOWER["depth"])
+    for name, tensor in tower.items():
+        module, kind = name.rsplit(".", 1)
+        values, last = tensor.float().numpy(), module.split(".")[-1]
+        if "deepstack" in name:
+            block = TOWER["deepstack_visual_indexes"][int(name.split(".")[2])]
+            own = {"norm": kinds.V_DS_NORM, "linear_fc1": kinds.V_DS_FC1, "linear_fc2": kinds.V_DS_FC2}[last]
+            module = gguf.TENSOR_NAMES[own].format(bid=block)
+        elif "merger" in name:
+            module = {"norm": gguf.TENSOR_NAMES[kinds.V_POST_NORM], "linear_fc1": "mm.0", "linear_fc2": "mm.2"}[last]
+        else:
+            module = names.get_name(module)
+        if values.ndim == 5:
+            writer.add_tensor(f"{module}.weight.1", np.ascontiguousarray(values[:, :, 1]))
+            values = np.ascontiguousarray(values[:, :, 0])
+        writer.add_tensor(f"{module}.{kind}", values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@pytest.mark.parametrize("name", ["mmproj-Qwen3VL-8B-Instruct-F16", "Qwen3-VL-8B-Instruct.mmproj-Q8_0", "mmproj-BF16"])
+def test_a_gguf_encoder_finds_its_mmproj(editing_model, name, tmp_path):
+    model, encoder = editing_model("qwen-image"), tmp_path / "Qwen3-VL-8B-Instruct-UD-Q4_K_XL.gguf"
+    tensors = {key.removeprefix("model."): value for key, value in tensors_of(model / "text_encoder").items()}
+    language = {
+        key.removeprefix("language_model."): value for key, value in tensors.items() if key.startswith("language")
+    }
+    write_gguf(encoder, language, llama_names(language), "qwen3vl", {})
+    (tmp_path / "mmproj-Another-Model-BF16.gguf").write_text("is never opened")
+    usual = edit(model, fields_of("qwen-image", "two", tmp_path), tmp_path / "a.png")[0]
+    assert_refused(small_image(model, "--text-encoder", encoder, "-r", tmp_path / "a.png", "-H", 64), encoder, "mmproj")
+    write_mmproj(tmp_path / f"{name}.gguf", {key: value for key, value in tensors.items() if key.startswith("visual")})
+    assert np.array_equal(
+        edit(model, fields_of("qwen-image", "two", tmp_path), tmp_path / "a.png", "--text-encoder", encoder)[0], usual
     )
 
 

@@ -57,7 +57,9 @@ def test_the_other_published_figures():
 
 @pytest.mark.parametrize("family", PUBLISHED)
 def test_linocut_expects_these_tensors(family, tmp_path):
-    components = linocut("inspect", save(f"{family}-full", tmp_path, write_header))["components"]
+    report = linocut("inspect", save(f"{family}-full", tmp_path, write_header))
+    assert report["picture_parts"] == ["vae_encoder", "vision_tower"][: 2 if family == "qwen-image" else 1]
+    components = report["components"]
     for component, holding in ("transformer", ""), ("text_encoder", "language_model."):
         assert components[component]["parameters"] == count(shapes_of(family, component), holding, UNUSED[family])
 

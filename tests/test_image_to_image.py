@@ -11,9 +11,12 @@ import numpy as np
 import pytest
 import random_models
 import torch
+from checkpoints import tensors_of
 from edit_models import picture
+from foreign_files import original_kl_names
 from PIL import Image
 from programs import ROOT, assert_refused, draw, least_limit, linocut, small_image
+from safetensors.torch import save_file
 from stages import MOST_DB_LOST, MOST_ERROR, error, psnr
 
 from linocut import Pipeline
@@ -56,6 +59,14 @@ def test_encoder(folder_of, family_model, name, device):
     assert encoder_ratio(model, model / "vae", picture(80, 48), device) <= MOST_ERROR
 
 
+@pytest.mark.parametrize("name", ["odd", "moss-image-wide"])
+def test_the_original_names(folder_of, family_model, name, tmp_path):
+    model = family_model(name) if "-" in name else folder_of(name)
+    save_file(original_kl_names(tensors_of(model / "vae")), tmp_path / "ae.safetensors")
+    pipelines = (Pipeline.from_pretrained(model, device="cpu", vae=vae) for vae in (tmp_path / "ae.safetensors", None))
+    assert torch.equal(*(torch.from_dlpack(pipeline.encode_image(picture(32, 48))) for pipeline in pipelines))
+
+
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A small Z-Image round Stability AI's VAE."""
@@ -70,7 +81,7 @@ def trained(tmp_path_factory):
 def test_trained_weights(trained, device):
     from skimage.data import astronaut
 
-    photo = Image.fromarray(astronaut()).resize((128, 96))
+    photo = Image.fromarray(astronaut()).crop((150, 40, 310, 200)).resize((80, 80))
     assert encoder_ratio(trained, trained / "vae", photo, device) <= MOST_ERROR
 
     @torch.no_grad()
@@ -170,8 +181,8 @@ def test_kept_cells_end_as_the_sources(family_model, editing_model, name, sample
 
 @pytest.mark.parametrize("name", ["demo", "qwen-image", "moss-image-wide"])
 def test_strips_leave_no_seam(family_model, editing_model, name, device, tmp_path):
-    picture(192, 608).save(tmp_path / "source.png")
-    options = "-i", tmp_path / "source.png", "-W", 192, "-H", 608, "--strength", 0.5, "-o", tmp_path / "a.png"
+    picture(64, 608).save(tmp_path / "source.png")
+    options = "-i", tmp_path / "source.png", "-W", 64, "-H", 608, "--strength", 0.5, "-o", tmp_path / "a.png"
     command = small_image(model_named(name, family_model, editing_model), *options, "--shift", 0.01, device=device)
     linocut(*command)
     whole = np.asarray(Image.open(tmp_path / "a.png"))

@@ -8,6 +8,7 @@
 #include "formats/bundle.h"
 #include "formats/containers/gguf.h"
 #include "formats/dialects/dialects.h"
+#include "formats/mmproj.h"
 #include "formats/weight_files.h"
 
 namespace linocut {
@@ -270,6 +271,13 @@ const TensorSet& ModelFiles::tensors(const std::string& component) {
 
 TensorSet ModelFiles::tensors_for_reader(const std::string& reader) {
   const Place place = place_of(host_of(reader));
+  if (reader == kVisionTower && place.file && place.file->path().extension() == ".gguf") {
+    if (const auto name = find_mmproj(place.file->path().filename(), place.folder.list())) {
+      const fs::path& path = *opened_.insert((place.folder / *name).fetch()).first;
+      observer_.notice(fmt::format("using the vision tower {}.", path.string()));
+      return from_mmproj(read_weights(path));
+    }
+  }
   if (!place.checkpoint) return tensors(host_of(reader));
   for (const std::string& name : place.checkpoint->files_in(reader))
     opened_.insert((place.folder.parent() / name).path());
@@ -280,7 +288,8 @@ std::string ModelFiles::remedy_for_lack_of(const std::string& reader) const {
   const Place place = place_of(host_of(reader));
   const std::string flag = flag_of(host_of(reader));
   if (!place.checkpoint || place.checkpoint->receipt().format_version > 1)
-    return fmt::format("Give {} a whole {} in safetensors.", flag, title_of(host_of(reader)));
+    return fmt::format("Give {} a file that has one{}.", flag,
+                       reader == kVisionTower ? ", or put a GGUF's mmproj file beside it" : "");
   const Receipt& receipt = place.checkpoint->receipt();
   return fmt::format(
       "Format 1 kept none. Add {0} {1}, or make the checkpoint again: linocut quantize -m {1} "
