@@ -7,12 +7,13 @@ import shutil
 import gguf
 import numpy as np
 import pytest
+import torch
 from checkpoints import tensors_of
 from comfy_folder import comfy_tensors
 from edit_models import CASES, INSTRUCTION, TOWER, expected, picture
 from foreign_files import llama_names, write_gguf
 from PIL import Image
-from programs import assert_refused, least_limit, linocut, small_image
+from programs import assert_refused, draw, least_limit, linocut, small_image
 from reference_models import SEED, sample
 from safetensors.torch import load_file, save_file
 from stages import MOST_DB_LOST, MOST_ERROR, error, linocut_stages, psnr
@@ -274,6 +275,16 @@ def test_a_gguf_encoder_finds_its_mmproj(editing_model, name, tmp_path):
     )
 
 
+def test_quantizing_at_load_does_not_depend_on_the_first_request(editing_model, tmp_path):
+    """Python calibrates before it has a request, and the command line after."""
+    model, path = editing_model("qwen-image"), tmp_path / "reference.png"
+    picture(64, 64).save(path)
+    with pytest.warns(UserWarning):
+        png = Pipeline.from_pretrained(model, device="cpu", quantize="int8")("a fox", image=path, **SMALL).png()
+    options = "-p", "a fox", "-r", path, "--reference-size", 64, "-W", 64, "-H", 64, "--seed", 3, "--quantize", "int8"
+    assert draw(model, tmp_path / "a.png", *options) == png
+
+
 def test_text_loads_neither_part(editing_model, tmp_path):
     checkpoint = tmp_path / "checkpoint"
     linocut("quantize", "-m", editing_model("qwen-image"), "-o", checkpoint, "--scheme", "fp8")
@@ -291,6 +302,11 @@ def test_what_cannot_be_edited(editing_model, tmp_path):
     assert_refused([*mage, "--variant", "mage-flow"], "mage-flow does not edit", "--variant")
     assert_refused([*qwen, *["-r", path] * 10], "11 references", "up to 10")
     assert_refused([*qwen, "--reference-size", 5], "reference size of 5")
+    layer = "text_encoder.model.visual.blocks.0.attn.proj.lora_"
+    save_file(
+        {layer + "A.weight": torch.ones(1, 144), layer + "B.weight": torch.ones(144, 1)}, tmp_path / "a.safetensors"
+    )
+    assert_refused([*qwen, "--lora", tmp_path / "a.safetensors"], "a.safetensors", "vision tower")
 
 
 def test_bench_makes_up_references(editing_model):

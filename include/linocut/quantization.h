@@ -23,6 +23,8 @@ struct CalibrationOptions {
   std::optional<int> side;           // of their images
   std::optional<int> steps;
   std::optional<float> cfg;
+  // Half of them are edits, if the model can. Quantizing while loading never has any.
+  bool edits = true;
 };
 
 // Patterns are shell wildcards over names such as "transformer/layers.0.attention.to_q". Layers

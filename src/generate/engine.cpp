@@ -242,6 +242,7 @@ void Engine::compute(const Task& task) {
 
 Task Engine::begin(const Job& job, decltype(Task::work) work) {
   watching_files([&] { use_loras(job.request.loras); });
+  if (!job.references.empty()) adapters_.require_none_for_the_tower();
   use_size({job.settings.width, job.settings.height});
   const std::string beside = job.references.empty() ? "" : " with these references";
   return {std::move(work),

@@ -37,8 +37,8 @@ std::vector<Taps> taps_for(int from, int to, Filter filter) {
   std::vector<Taps> all;
   for (int i = 0; i < to; ++i) {
     const double centre = (i + 0.5) * step;
-    const int first = std::max<int>(centre - reach + 0.5, 0);
-    std::vector<double> weights(std::min<int>(centre + reach + 0.5, from) - first);
+    const int first = std::max<int>(std::lround(centre - reach), 0);
+    std::vector<double> weights(std::min<int>(std::lround(centre + reach), from) - first);
     for (int k = 0; k < std::ssize(weights); ++k)
       weights[k] = filter_at(filter, (first + k + 0.5 - centre) / stretch);
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);

@@ -187,7 +187,9 @@ Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& devi
   return recipe;
 }
 
-Quantizer quantizer_for(const Quantization& options, Observer& observer) {
+Quantizer quantizer_for(Quantization options, Observer& observer) {
+  // Or the recipe would depend on whether the first request had pictures.
+  options.calibration.edits = false;
   return {std::bind_front(needs_dense, options),
           [options, &observer](OpenModel& model, Device& device) {
             return choose_recipe(model, options, device, observer);

@@ -13,7 +13,7 @@ Recipe choose_recipe(OpenModel& model, const Quantization& options, Device& devi
                      Observer& observer);
 
 // The same, for an engine to call once it has a device.
-Quantizer quantizer_for(const Quantization& options, Observer& observer);
+Quantizer quantizer_for(Quantization options, Observer& observer);
 
 // What the options ask of one layer.
 struct Wish {

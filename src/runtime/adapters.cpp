@@ -64,10 +64,14 @@ Adapters::Adapters(const OpenModel& model, std::vector<Lora> loras, Observer& ob
       fail("{}: a weight of {} is not possible. Give a number.", name, strength);
     const fs::path path = fetch_with_config(file_at(locate_adapter(model, name, observer)));
     sources_.push_back({path, stamp_with_config(path)});
-    std::vector<Update> updates = match_adapter(read_weights(path), model.weights_of(kTransformer),
-                                                model.weights_of(kTextEncoder));
+    const TensorSet set = read_weights(path);
+    std::vector<Update> updates =
+        match_adapter(set, model.weights_of(kTransformer), model.weights_of(kTextEncoder));
     require_finite(updates, observer);
     if (strength == 0) continue;
+    if (std::ranges::any_of(set.tensors,
+                            [](const auto& entry) { return entry.first.contains("visual"); }))
+      for_the_tower_ = path;
     if (!std::ranges::all_of(updates, &Update::is_low_rank))
       merge_stamp_ += fmt::format("{} {}\n", sources_.back().stamp, strength);
     for (Update& update : updates) {
@@ -82,6 +86,14 @@ bool Adapters::Source::has_changed() const { return stamp != stamp_with_config(p
 
 bool Adapters::are(const std::vector<Lora>& loras) const {
   return loras == loras_ && std::ranges::none_of(sources_, &Source::has_changed);
+}
+
+void Adapters::require_none_for_the_tower() const {
+  if (!for_the_tower_.empty())
+    fail(
+        "{}: changes the vision tower, which takes no adapters. Merge it into the text encoder, or "
+        "edit without it.",
+        for_the_tower_.string());
 }
 
 void Adapters::require_unchanged() const {

@@ -20,6 +20,8 @@ class Adapters {
   // False too once one of their files has changed.
   bool are(const std::vector<Lora>& loras) const;
   void require_unchanged() const;
+  // It would be left out, which changes nothing from text, and an edit silently.
+  void require_none_for_the_tower() const;
   bool reach_the_encoder() const { return reach_the_encoder_; }
 
   const std::vector<Update>& low_rank() const { return low_rank_; }
@@ -40,6 +42,7 @@ class Adapters {
   std::vector<Update> low_rank_;
   std::vector<Update> merged_;
   std::string merge_stamp_;
+  fs::path for_the_tower_;
   bool reach_the_encoder_ = false;
 };
 
