@@ -29,9 +29,9 @@ def ask(*arguments):
     return json.loads(result.stdout)
 
 
-def follow_plan(name, velocity, x, levels, noise, guidance=1):
+def follow_plan(name, velocity, x, levels, noise, guidance=1, stride=1):
     """Linocut's plan, carried out in FP64. `velocity` gets the prompt's number only with guidance."""
-    plan, slots = ask("plan", name, guidance, *levels), {0: x}
+    plan, slots = ask("plan", name, guidance, stride, *levels), {0: x}
     for kind, to, terms, sigma, prompt in plan["moves"]:
         if kind == "predict":
             slots[to] = velocity(slots[terms[0][0]], sigma, *[prompt] * (guidance > 1))
@@ -93,7 +93,7 @@ def test_order_of_convergence(name, order):
 
 @pytest.mark.parametrize("name", plain_samplers.NAMES)
 def test_memory_does_not_grow_with_the_steps(name):
-    few, many = (ask("plan", name, 3, *np.linspace(1, 0, n + 1))["slots"] for n in (10, 300))
+    few, many = (ask("plan", name, 3, 1, *np.linspace(1, 0, n + 1))["slots"] for n in (10, 300))
     assert few == many
 
 

@@ -58,12 +58,14 @@ Report run_bench(const Arguments& arguments, Terminal& terminal) {
   report.fields.update({{"first_image_s", first_image_s},
                         {"prompt_tokens", options.prompt_tokens},
                         {"runs", options.runs},
+                        {"fast", options.request.fast},
                         {"synthetic", synthetic}});
   report.text = fmt::format(
       "{}, {} transformer, 8-bit attention in {} blocks{}, on {}\n"
       "  encode {:.1f} ms, step {:.1f} ms, decode {:.1f} ms, image {:.3f} s (medians of {})\n"
       "  load {:.2f} s, first image {:.3f} s, load peak {:.2f} GB, peak {:.2f} GB\n",
-      describe(model, settings), report.fields["precision"].value(kTransformer, ""),
+      describe(model, settings) + (options.request.fast ? " with --fast" : ""),
+      report.fields["precision"].value(kTransformer, ""),
       report.fields.value("eight_bit_attention_blocks", 0), synthetic ? ", random weights" : "",
       usage.device_name, medians.encode_s * 1e3, medians.step_s * 1e3, medians.decode_s * 1e3,
       medians.image_s, options.runs, usage.load_s, first_image_s, gigabytes(usage.load_peak_bytes),

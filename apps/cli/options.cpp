@@ -135,6 +135,11 @@ void add_fields(CLI::App& command, Arguments& arguments,
         throw CLI::ValidationError(flags, error.what());
       }
     };
+    if (field.codec.type.empty()) {
+      command.add_flag_function(
+          flags, [set](int64_t on) { set({on > 0 ? "true" : "false"}); }, field.help);
+      continue;
+    }
     auto* option = command.add_option_function<std::vector<std::string>>(flags, set, field.help);
     option->type_name(field.codec.type)->allow_extra_args(false);
     if (!field.codec.repeats()) option->expected(1);
@@ -237,6 +242,8 @@ void add_verify(CLI::App& command, Arguments& arguments) {
       ->allow_extra_args(false);
   add_fields(command, arguments, all_but({"prompt", "n", "loras"}));
   command.get_option("--seed")->description("Of the first prompt [0]");
+  command.get_option("--fast")->description(
+      "Also show what generate --fast saves, and what it changes");
   command.add_option("--lpips-weights", options.lpips_weights,
                      "A folder or file [downloaded once]");
   for (auto* limit :

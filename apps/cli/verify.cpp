@@ -27,6 +27,18 @@ void add_measurements(const Verification& found, Report& report) {
         "From the dense image: PSNR {:.1f} dB, SSIM {:.4f}, LPIPS {} for {:?}\n", pair.psnr,
         pair.ssim, pair.lpips ? fmt::format("{:.4f}", *pair.lpips) : "not computed", pair.prompt);
   }
+  for (const auto& [prompt, drawings] : found.shortcuts) {
+    Fields fields{{"prompt", prompt}};
+    report.text += fmt::format("For {:?}:\n", prompt);
+    for (const auto& [name, steps, seconds, image, psnr, lpips] : drawings) {
+      fields[name] = {
+          {"steps", steps}, {"image_s", seconds}, {"psnr", psnr}, {"lpips", or_null(lpips)}};
+      report.text += fmt::format("  {:<11} {:4} steps {:8.3f} s", name, steps, seconds);
+      if (!std::isinf(psnr)) report.text += fmt::format(", PSNR {:.1f} dB", psnr);
+      report.text += lpips > 0 ? fmt::format(", LPIPS {:.4f}\n", *lpips) : "\n";
+    }
+    report.fields["fast"].push_back(fields);
+  }
 }
 
 }  // namespace

@@ -65,6 +65,9 @@ struct Request {
   bool mask_has_holes = false;        // if it has transparency, that repaints, whatever its colours
   std::vector<Input> references;      // that the prompt is an instruction about
   std::optional<int> reference_size;  // the side of a square with the area that they are read at
+  // Computes less, and so draws another picture: docs/sampling.md says how.
+  bool fast = false;
+  std::optional<int> fast_stride;
 
   double settled_strength() const { return strength.value_or(mask.empty() ? 0.6 : 1); }
 };

@@ -44,6 +44,22 @@ struct ImagePair {
   std::optional<double> lpips;
 };
 
+struct Drawing {
+  std::string name;  // "every step", "fast" or "fewer steps"
+  int steps = 0;
+  double seconds = 0;
+  Image image;
+  // From the first of its trial.
+  double psnr = 0;
+  std::optional<double> lpips;
+};
+
+// What `fast` does to one prompt's picture.
+struct ShortcutTrial {
+  std::string prompt;
+  std::vector<Drawing> drawings;
+};
+
 // Without a dense model to measure against, `paths` and `images` are empty.
 struct Verification {
   std::string checkpoint;  // its folder's name
@@ -55,6 +71,7 @@ struct Verification {
   std::optional<double> velocity_error;
   std::vector<PathFigures> paths;
   std::vector<ImagePair> images;
+  std::vector<ShortcutTrial> shortcuts;  // if the request has `fast`
 
   bool passed() const {
     for (const Check& check : checks) {

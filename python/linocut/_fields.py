@@ -24,6 +24,8 @@ class Settings(TypedDict, total=False):
     scheduler: Literal["model", "simple", "beta", "karras", "sgm_uniform"] | None
     shift: float | None
     sigmas: Sequence[float] | None
+    fast: bool | None
+    fast_stride: int | None
     seed: int | None
     rng: Literal["cpu", "cuda"] | None
     num_images_per_prompt: int | None

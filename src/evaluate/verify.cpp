@@ -6,6 +6,7 @@
 #include "core/elements.h"
 #include "core/fail.h"
 #include "evaluate/probe.h"
+#include "evaluate/shortcut_trial.h"
 #include "generate/job.h"
 #include "generate/render.h"
 #include "hash/digest.h"
@@ -166,17 +167,20 @@ Check check_readers(const OpenModel& stored, const ModelSource& source, Observer
 // Only a checkpoint of linocut's has a recipe that can be applied again.
 void measure_against(const ModelSource& stored_source, bool has_recipe,
                      const VerifyOptions& options, Recipe& recipe, Verification& result,
-                     Observer& observer) {
+                     Perception& perception, Observer& observer) {
   OpenModel checkpoint(stored_source, observer);
   checkpoint.bind();
   if (has_recipe) checkpoint.add_readers(observer);
-  const std::vector<Request> requests = make_requests(checkpoint, options);
+  std::vector<Request> requests = make_requests(checkpoint, options);
+  for (Request& request : requests) {
+    request.fast = false;
+    request.fast_stride.reset();
+  }
   const PipelineOptions source{.source = *options.against, .device = options.device};
   Recipe all_dense;  // so that a checkpoint is refused as the reference
   for (const BoundLayer* layer : checkpoint.layers()) all_dense[layer->key()] = {};
   const double budget = options.max_velocity_error.value_or(velocity_budget(checkpoint));
 
-  Perception perception(options.lpips_weights, observer);
   const Probe dense = probe("dense", source, all_dense, requests, {}, observer);
   const Probe stored = probe("checkpoint", {.source = stored_source, .device = options.device}, {},
                              requests, dense.latents, observer);
@@ -213,6 +217,18 @@ void measure_against(const ModelSource& stored_source, bool has_recipe,
   }
 }
 
+void measure_shortcut(const ModelSource& source, const VerifyOptions& options, Verification& result,
+                      Perception& perception, Observer& observer) {
+  const std::vector<Request> requests = make_requests(OpenModel(source, observer), options);
+  result.shortcuts = try_shortcut({.source = source, .device = options.device}, requests, observer);
+  for (auto& [prompt, drawings] : result.shortcuts) {
+    for (Drawing& drawing : drawings) {
+      drawing.psnr = psnr(drawings[0].image, drawing.image);
+      drawing.lpips = perception.distance(drawings[0].image, drawing.image);
+    }
+  }
+}
+
 size_t require_finite(const OpenModel& model, Observer& observer) {
   size_t tensors = 0;
   for (const BoundComponent& component : model.components()) {
@@ -239,15 +255,17 @@ Verification check_receipt(const OpenModel& checkpoint, Observer& observer) {
 }
 
 // Another program's file has no checksums of ours, so its values are read instead.
-Verification check_values(const OpenModel& model, const fs::path& path, Observer& observer) {
+Verification check_values(const OpenModel& model, const VerifyOptions& options,
+                          Observer& observer) {
   const auto has_dialect = [](const BoundComponent& component) {
     return !component.dialect.empty();
   };
   const auto quantized = std::ranges::find_if(model.components(), has_dialect);
-  if (quantized == model.components().end() && model.lone_component().empty()) {
+  if (quantized == model.components().end() && model.lone_component().empty() &&
+      !options.request.fast) {
     fail(
         "{}: has no receipt, {}, and nothing quantized. Name a checkpoint, or one file of weights.",
-        path.string(), kReceiptName);
+        options.checkpoint.string(), kReceiptName);
   }
   const size_t tensors = require_finite(model, observer);
   Verification result{"", model.family().name,
@@ -274,17 +292,19 @@ Verification verify(const VerifyOptions& options, Observer& observer) {
   if (own) checkpoint.add_readers(observer);
   check_sha256(checkpoint.pinned_hashes(), observer);
   Verification result =
-      own ? check_receipt(checkpoint, observer) : check_values(checkpoint, path, observer);
+      own ? check_receipt(checkpoint, observer) : check_values(checkpoint, options, observer);
   result.checkpoint = fs::canonical(path).filename();
 
   Recipe recipe;
   for (const BoundLayer* layer : checkpoint.layers()) recipe[layer->key()] = layer->recipe;
-  if (options.against) {
-    ModelSource stored = checkpoint.lone_component().empty() ? ModelSource{path} : *options.against;
-    if (!checkpoint.lone_component().empty())
-      stored.replacements[checkpoint.lone_component()] = path;
-    measure_against(stored, own, options, recipe, result, observer);
+  ModelSource stored{path};
+  if (options.against && !checkpoint.lone_component().empty()) {
+    stored = *options.against;
+    stored.replacements[checkpoint.lone_component()] = path;
   }
+  Perception perception(options.lpips_weights, observer);
+  if (options.against) measure_against(stored, own, options, recipe, result, perception, observer);
+  if (options.request.fast) measure_shortcut(stored, options, result, perception, observer);
   for (const BoundComponent& component : checkpoint.components()) {
     if (component.quantized_layers() == 0) continue;
     for (const BoundLayer& layer : component.layers) {

@@ -21,6 +21,8 @@ constexpr int kMaxSteps = 1000;
 // Far beyond any use, and far below where a finite latent would overflow the norms unnoticed.
 constexpr float kMaxGuidance = 100;
 constexpr float kMaxShift = 100;
+constexpr int kUsualStride = 3;
+constexpr int kMaxStride = 10;
 constexpr size_t kMaxPromptBytes = 1 << 20;
 
 void check_side(std::string_view name, int side, const Model& model, int most_cells) {
@@ -108,7 +110,8 @@ std::vector<int> settle_skips(const OpenModel& model, const Request& request) {
   return skips;
 }
 
-void warn_of_untrained_size(const TrainedSizes& trained, const Settings& size, Observer& observer) {
+void warn_of_untrained_size(const TrainedSizes& trained, Grid size, std::string_view what,
+                            Observer& observer) {
   const auto inside = [&](double side) {
     return side >= trained.least_side && side <= trained.most_side;
   };
@@ -117,10 +120,10 @@ void warn_of_untrained_size(const TrainedSizes& trained, const Settings& size, O
     return;
   }
   observer.notice(fmt::format(
-      "{0}x{1} is outside the sizes that this model was made for ({2} from {3}x{3} to {4}x{4}), "
+      "{0}x{1}{5} is outside the sizes that this model was made for ({2} from {3}x{3} to {4}x{4}), "
       "so the picture may be poor.",
       size.width, size.height, trained.by_area ? "areas" : "sides", trained.least_side,
-      trained.most_side));
+      trained.most_side, what));
 }
 
 void check_array(const Array& array, std::string_view what, bool fits, std::string_view shape) {
@@ -143,6 +146,25 @@ std::vector<double> whole_schedule(const Model& model, const Request& request,
                                    : scheduled(request.scheduler, settings.steps, shift);
 }
 
+Shortcut shortcut_of(const Model& model, const Request& request, const Settings& settings) {
+  const int stride = request.fast_stride.value_or(kUsualStride);
+  if (stride < 2 || stride > kMaxStride)
+    fail("a stride of {} is not possible. Choose from 2 to {}.", stride, kMaxStride);
+  if (!request.fast) return {};
+  const std::vector<double> levels = levels_of(model, request, settings);
+  if (std::ssize(levels) > Shortcut::kLeastStepsToSkip) {
+    if (sampler_named(request.sampler).adds_noise) {
+      fail("--fast cannot skip steps of {}, which adds noise at each. Choose another sampler.",
+           request.sampler);
+    }
+    return {stride};
+  }
+  // A source has detail to keep, and a reference's places must match the result's.
+  if (!request.image.empty() || !request.references.empty()) return {};
+  const auto halved = [&](int side) -> int { return round_up(side / 2, model.side_multiple); };
+  return {1, steps_to_draw_coarsely(levels), {halved(settings.width), halved(settings.height)}};
+}
+
 // Settles the request, and reads its pictures.
 Job begin_job(OpenModel& model, const Request& given, Observer& observer, PictureCache* cache) {
   Job job{given};
@@ -150,6 +172,7 @@ Job begin_job(OpenModel& model, const Request& given, Observer& observer, Pictur
   for (Input* input : {&request.image, &request.mask}) *input = held(*input);
   for (Input& input : request.references) input = held(input);
   job.settings = settle(model, request);
+  job.shortcut = shortcut_of(model.model(), request, job.settings);
   PictureCache unshared;
   PictureCache& pictures = cache != nullptr ? *cache : unshared;
   const Framing framing = frame(model, request);
@@ -194,6 +217,7 @@ Settings settle(const OpenModel& model, const Request& request) {
          kMaxShift);
   sampler_named(request.sampler);
   levels_of(model.model(), request, settings);
+  shortcut_of(model.model(), request, settings);
   if (std::isnan(settings.cfg) || settings.cfg < 1 || settings.cfg > kMaxGuidance) {
     const float offset = request.guidance_scale ? family.cfg_of(1) - 1 : 0;
     fail("a guidance scale of {} is not possible. Choose {}, which turns it off, or up to {}.",
@@ -279,7 +303,18 @@ Job make_job(OpenModel& model, const Request& request, Observer& observer, const
     job.prompts.push_back({.encoded = &encoded});
   };
   add(request.prompt, prompt);
-  warn_of_untrained_size(model.nearest_variant().trained, job.settings, observer);
+  const TrainedSizes& trained = model.nearest_variant().trained;
+  warn_of_untrained_size(trained, {job.settings.width, job.settings.height}, "", observer);
+  if (job.shortcut.coarse_steps > 0) {
+    warn_of_untrained_size(trained, job.shortcut.coarse, ", at which --fast starts,", observer);
+  } else if (request.fast && job.shortcut.stride == 1) {
+    observer.notice(fmt::format(
+        "--fast saves nothing here. It skips steps where there are {} or more, and starts at half "
+        "the size only from text alone and from high noise.",
+        Shortcut::kLeastStepsToSkip));
+  }
+  if (request.fast_stride && job.shortcut.stride == 1)
+    observer.notice("--fast-stride has no effect unless --fast skips steps.");
   if (job.settings.guided()) {
     add(request.negative_prompt.empty() ? family.negative_prompt : request.negative_prompt,
         negative);

@@ -3,6 +3,7 @@
 #include "catalog/open_model.h"
 #include "generate/pictures.h"
 #include "linocut/pipeline.h"
+#include "sampling/shortcut.h"
 
 namespace linocut {
 
@@ -20,6 +21,7 @@ struct Job {
   int cut_tokens = 0;                    // that the prompts lost to the model's limit
   std::shared_ptr<const Canvas> canvas;  // if it starts from a picture
   std::vector<std::shared_ptr<const ReferenceViews>> references;
+  Shortcut shortcut;
 };
 
 // Fills in the variant's defaults, or refuses the request.

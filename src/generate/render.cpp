@@ -54,8 +54,12 @@ Rendering denoise(Context& context, const Model& model, const Job& job, Encoding
   Rendering result;
   const LatentLayout layout = layout_of(model, job);
   Noise noise = noise_of(context, model, job.request);
-  const std::vector<double> levels =
-      thinned(levels_of(model, job.request, job.settings), most_steps);
+  std::vector<double> levels = thinned(levels_of(model, job.request, job.settings), most_steps);
+  const int coarse_steps = job.shortcut.coarse_steps;
+  const LatentLayout first_layout =
+      coarse_steps > 0 ? model.latent_layout(job.shortcut.coarse) : layout;
+  // As in ComfyUI, a list that starts below 1 starts from less noise.
+  const float first_share = job.request.sigmas.empty() ? 1 : job.request.sigmas[0];
   const auto source =
       job.canvas ? cache.posterior_of(context, model, job.canvas->image, job.canvas->digest, strips)
                  : nullptr;
@@ -63,44 +67,63 @@ Rendering denoise(Context& context, const Model& model, const Job& job, Encoding
   result.timings.pictures_s = watch.seconds();
 
   std::vector<float> clean;
+  std::vector<float> first;
+  std::optional<LowFrequencies> low;
   auto start = std::async(context.is_rehearsal() ? std::launch::deferred : std::launch::async, [&] {
     if (context.is_rehearsal()) return std::vector<float>();
     const bool samples = source && !source->deviation.empty();
     const std::vector<float> spread = samples ? noise.draw(layout.size()) : std::vector<float>();
-    std::vector<float> first = noise.draw(layout.size());
+    first = noise.draw(layout.size());
     if (source) {
       clean = start_from(*source, spread, levels[0], first);
-    } else if (!job.request.sigmas.empty()) {
-      // As in ComfyUI, a list that starts below 1 starts from less noise.
-      for (float& value : first) value *= job.request.sigmas[0];
+    } else if (first_share != 1) {
+      for (float& value : first) value *= first_share;
     }
-    return first;
+    return coarse_steps > 0 ? low.emplace(first_layout.grid, layout.grid).of(first)
+                            : std::move(first);
   });
   const std::vector<Buffer> encoded = cache.prompts_of(context, model, job);
   // Before the wait, so that the host's part of it hides behind the encoder.
-  Buffer patches = upload_patches(context, layout, start.get());
+  Buffer patches = upload_patches(context, first_layout, start.get());
   cache.keep(context, job, encoded);
   context.synchronize();
   result.timings.encode_s = watch.lap();
 
-  const Plan plan = make_plan(sampler_named(job.request.sampler), levels, job.settings.cfg);
-  Predictor predictor(context, model, {encoded, layout.patches(), plan.sigmas, references});
-  predictor.negative_skips = job.settings.uncond_skip_layers;
-  Surroundings around{
-      [&](const Tensor& to) { fill_patches(context, layout, noise.draw(layout.size()), to); }};
-  if (source && !job.canvas->kept.empty()) {
-    around.source = upload_patches(context, layout, clean);
-    around.kept = upload_kept(context, layout, job.canvas->kept);
+  const int steps = levels.size() - 1;
+  int passes = 0;
+  // Takes `patches` from one level to another, and gives their latent.
+  const auto carry = [&](const LatentLayout& at, int from, int to) {
+    const Plan plan =
+        make_plan(sampler_named(job.request.sampler),
+                  std::span(levels).subspan(from, to - from + 1), job.settings.cfg, job.shortcut);
+    passes += std::ranges::count(plan.moves, Plan::Move::kPredict, &Plan::Move::kind);
+    Predictor predictor(context, model, {encoded, at.patches(), plan.sigmas, references});
+    predictor.negative_skips = job.settings.uncond_skip_layers;
+    Surroundings around{from, steps, [&](const Tensor& fresh) {
+                          fill_patches(context, at, noise.draw(at.size()), fresh);
+                        }};
+    if (source && !job.canvas->kept.empty()) {
+      around.source = upload_patches(context, at, clean);
+      around.kept = upload_kept(context, at, job.canvas->kept);
+    }
+    if (previews != nullptr) {
+      around.show = [&](int step, const Tensor& estimate, const Fault& fault) {
+        context.preview(previews->show(context, estimate, at.patches(), fault), step, steps);
+      };
+    }
+    const Buffer last = follow(context, plan, predictor, std::move(patches), around);
+    result.timings.step_s = watch.seconds() / passes;
+    return download_patches(context, at, last);
+  };
+  if (coarse_steps > 0) {
+    std::vector<float> latent = carry(first_layout, 0, coarse_steps);
+    if (double& sigma = levels[coarse_steps]; low) {
+      latent = low->enlarged(latent, sigma, first, sigma / first_share);
+      sigma = low->raised(sigma);
+    }
+    patches = upload_patches(context, layout, latent);
   }
-  if (previews != nullptr) {
-    around.show = [&](int step, const Tensor& clean, const Fault& fault) {
-      context.preview(previews->show(context, clean, layout.patches(), fault), step, plan.steps);
-    };
-  }
-  patches = follow(context, plan, predictor, std::move(patches), around);
-  result.timings.step_s =
-      watch.lap() / std::ranges::count(plan.moves, Plan::Move::kPredict, &Plan::Move::kind);
-  result.latent = download_patches(context, layout, patches);
+  result.latent = carry(layout, coarse_steps, steps);
   return result;
 }
 

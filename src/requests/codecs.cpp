@@ -17,6 +17,7 @@ void read_size(const Config& fields, const std::string& key, Series& to) {
 }  // namespace
 
 void read(const Config& fields, const std::string& key, std::string& to) { to = fields.text(key); }
+void read(const Config& fields, const std::string& key, bool& to) { to = fields.flag(key, false); }
 void read(const Config& fields, const std::string& key, float& to) { to = fields.number(key); }
 void read(const Config& fields, const std::string& key, int& to) {
   to = fields.integer(key, 0, INT32_MAX);
@@ -55,6 +56,11 @@ void read(const Config& fields, const std::string& key, Input& to) {
 void parse_another(const std::string& text, Json& to) { to.push_back(text); }
 
 void parse_text(const std::string& text, Json& to) { to = text; }
+
+void parse_switch(const std::string& text, Json& to) {
+  const std::string word = lowered(text);
+  to = word == "true" || word == "false" ? Json(word == "true") : Json(text);
+}
 
 // A colon belongs to the name unless a number follows it.
 void parse_lora(const std::string& text, Json& to) {

@@ -14,6 +14,7 @@
 namespace linocut::codec {
 
 void read(const Config& fields, const std::string& key, std::string& to);
+void read(const Config& fields, const std::string& key, bool& to);
 void read(const Config& fields, const std::string& key, int& to);
 void read(const Config& fields, const std::string& key, float& to);
 void read(const Config& fields, const std::string& key, uint64_t& to);
@@ -35,6 +36,7 @@ void read(const Config& fields, const std::string& key, std::optional<Value>& to
 }
 
 void parse_text(const std::string& text, Json& to);
+void parse_switch(const std::string& text, Json& to);
 
 // What is no such number stays text, to be refused as it is read.
 template <typename Number>
@@ -78,6 +80,7 @@ template <typename Number>
 constexpr const char* kHint = std::is_integral_v<Number> ? "int" : "float";
 
 Field::Codec text(auto member) { return of(member, "TEXT", "str", parse_text); }
+Field::Codec on_or_off(auto member) { return of(member, "", "bool", parse_switch); }
 
 template <typename Number>
 Field::Codec number(auto member) {

@@ -21,7 +21,7 @@ struct Series {
 struct Field {
   // Between a member of a series, and JSON or the command line's text.
   struct Codec {
-    std::string type;  // as help shows it
+    std::string type;  // as help shows it, or empty for a switch
     std::string hint;  // as Python does
     std::function<void(const Config& fields, const std::string& key, Series& to)> read;
     std::function<Json(const Series&)> write;

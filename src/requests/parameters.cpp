@@ -29,9 +29,12 @@ std::string parameters_text(const Request& request, const Settings& settings,
     const Json value = given.value(field.name, Json());
     if (field.label == nullptr || value.empty()) continue;
     text += fmt::format(", {}:", field.label);
-    for (const Json& item : value)
-      text +=
-          item.is_string() ? " " + item.get<std::string>() : fmt::format(" {}", item.get<float>());
+    for (const Json& item : value) {
+      text += " ";
+      text += item.is_number()   ? fmt::format("{}", item.get<float>())
+              : item.is_string() ? item.get<std::string>()
+                                 : item.dump();
+    }
   }
   if (!request.mask.empty()) text += ", Masked: yes";
   if (!request.references.empty())

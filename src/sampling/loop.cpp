@@ -34,8 +34,8 @@ Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Bu
   while (std::ssize(slots) < plan.slots)
     slots.push_back(context.make(DType::kF32, slots[0].rows, slots[0].cols));
   const Fault fault(context);
-  int done = 0;
-  context.progress("denoise", done, plan.steps);
+  int done = around.steps_before;
+  if (done == 0) context.progress("denoise", done, around.steps);
   for (const auto& [kind, to, terms, sigma, prompt] : plan.moves) {
     op::WeightedSum sum{slots[to], fault.flag()};
     if (terms.size() > op::WeightedSum::kMostTerms)
@@ -61,9 +61,9 @@ Buffer follow(Context& context, const Plan& plan, const Predictor& predictor, Bu
       fail(
           "the latent is not finite after step {} of {}, so there is no picture. The weights may "
           "be damaged: download or quantize them again, or lower --cfg.",
-          done + 1, plan.steps);
+          done + 1, around.steps);
     }
-    context.progress("denoise", ++done, plan.steps);
+    context.progress("denoise", ++done, around.steps);
     // The slots are there from the start, and no later step takes more.
     if (context.is_rehearsal()) break;
   }

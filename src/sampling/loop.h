@@ -19,6 +19,7 @@ struct Predictor {
 };
 
 struct Surroundings {
+  int steps_before = 0, steps = 0;  // of the image, of which the plan may be a part
   std::function<void(const Tensor& patches)> draw_noise;
   // Optional. Gets each step's clean estimate, in BF16.
   std::function<void(int step, const Tensor& patches, const Fault& fault)> show;

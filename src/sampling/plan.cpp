@@ -9,7 +9,11 @@ namespace {
 struct Planner {
   double guidance;
   Plan plan;
-  std::vector<std::shared_ptr<const int>> slots;
+  std::vector<std::shared_ptr<const int>> slots{std::make_shared<int>(0)};
+  struct Known {
+    double sigma = 0;
+    Sum velocity;
+  } older, newer;
 
   // Into the first slot that no sum holds.
   Sum make(Plan::Move move) {
@@ -47,24 +51,39 @@ struct Planner {
     Sum positive = predict(0);
     return guidance > 1 ? guidance * positive + (1 - guidance) * predict(1) : positive;
   }
+
+  Sum remembered(double sigma, Sum velocity) {
+    older = std::move(newer);
+    newer = {sigma, computed(std::move(velocity))};
+    return newer.velocity;
+  }
+
+  Sum extrapolated_to(const Sum& /*x*/, double sigma) const {
+    const double reach = (sigma - newer.sigma) / (newer.sigma - older.sigma);
+    return newer.velocity + reach * (newer.velocity - older.velocity);
+  }
 };
 
 }  // namespace
 
-Plan make_plan(const Sampler& sampler, std::span<const double> levels, double guidance) {
-  Planner planner{
-      guidance, {.steps = static_cast<int>(levels.size()) - 1}, {std::make_shared<int>(0)}};
-  const auto velocity_at = std::bind_front(&Planner::velocity_at, &planner);
+Plan make_plan(const Sampler& sampler, std::span<const double> levels, double guidance,
+               const Shortcut& shortcut) {
+  Planner planner{guidance};
+  planner.plan.steps = levels.size() - 1;
   Sum x{{{planner.slots[0], 1}}};
   std::optional<Step> earlier;
   for (int i = 0; i < planner.plan.steps; ++i) {
-    Step step{levels[i],
-              levels[i + 1],
-              x,
-              velocity_at(x, levels[i]),
-              earlier ? &*earlier : nullptr,
-              velocity_at,
-              [&] { return planner.make({Plan::Move::kDraw}); }};
+    const bool computes = shortcut.computes(i, planner.plan.steps);
+    Step step{.from = levels[i],
+              .to = levels[i + 1],
+              .x = x,
+              .earlier = earlier ? &*earlier : nullptr,
+              .velocity_at = std::bind_front(&Planner::velocity_at, &planner),
+              .noise = [&] { return planner.make({Plan::Move::kDraw}); }};
+    if (!computes) step.velocity_at = std::bind_front(&Planner::extrapolated_to, &planner);
+    step.velocity = step.velocity_at(x, step.from);
+    if (computes && shortcut.stride > 1)
+      step.velocity = planner.remembered(step.from, std::move(step.velocity));
     planner.plan.moves.push_back(Planner::move_of(Plan::Move::kShow, step.clean()));
     x = step.to > 0 ? sampler.step(step) : step.clean();
     if (sampler.remembers) earlier = step;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sampling/sampler.h"
+#include "sampling/shortcut.h"
 
 namespace linocut {
 
@@ -21,7 +22,9 @@ struct Plan {
   int result = 0;
 };
 
-// The levels fall to 0. With a guidance scale above 1, the second prompt is the negative one.
-Plan make_plan(const Sampler& sampler, std::span<const double> levels, double guidance);
+// With a guidance scale above 1, the second prompt is the negative one. A step that the shortcut
+// skips carries on the line through the last two velocities that were computed.
+Plan make_plan(const Sampler& sampler, std::span<const double> levels, double guidance,
+               const Shortcut& shortcut = {});
 
 }  // namespace linocut

@@ -39,6 +39,7 @@ struct Sampler {
   const char* title;  // in a PNG's text
   Sum (*step)(const Step&);
   bool remembers = false;
+  bool adds_noise = false;
 };
 
 std::vector<std::string> sampler_names();

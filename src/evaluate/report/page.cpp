@@ -60,17 +60,22 @@ std::string picture(const Image& image, std::string_view caption) {
                      caption, data_url(image));
 }
 
+std::string card(const std::string& prompt, const std::string& figures, const std::string& facts) {
+  return fmt::format(R"(<article class="card"><h3 class="prompt" dir="auto">{}</h3>)"
+                     "<div class=\"images\">{}</div><dl>{}</dl></article>\n",
+                     escape(prompt), figures, facts);
+}
+
 std::string images(const std::vector<ImagePair>& pairs) {
   std::string html;
   for (const ImagePair& pair : pairs) {
-    html += fmt::format(
-        R"(<article class="card"><h3 class="prompt" dir="auto">{}</h3>)"
-        "<div class=\"images\">{}{}{}</div><dl>{}{}{}</dl></article>\n",
-        escape(pair.prompt), picture(pair.dense, "Dense"), picture(pair.checkpoint, "Checkpoint"),
-        picture(difference(pair.dense, pair.checkpoint), fmt::format("Difference ×{}", kGain)),
-        fact("PSNR", std::isinf(pair.psnr) ? "identical" : fmt::format("{:.2f} dB", pair.psnr)),
-        fact("SSIM", fmt::format("{:.4f}", pair.ssim)),
-        fact("LPIPS", pair.lpips ? fmt::format("{:.4f}", *pair.lpips) : "not computed"));
+    html += card(
+        pair.prompt,
+        picture(pair.dense, "Dense") + picture(pair.checkpoint, "Checkpoint") +
+            picture(difference(pair.dense, pair.checkpoint), fmt::format("Difference ×{}", kGain)),
+        fact("PSNR", std::isinf(pair.psnr) ? "identical" : fmt::format("{:.2f} dB", pair.psnr)) +
+            fact("SSIM", fmt::format("{:.4f}", pair.ssim)) +
+            fact("LPIPS", pair.lpips ? fmt::format("{:.4f}", *pair.lpips) : "not computed"));
   }
   return html;
 }
@@ -93,6 +98,21 @@ bool never(const PathFigures& /*path*/, const PathFigures& /*dense*/) { return f
 bool steps_differ(const PathFigures& path, const PathFigures& dense) {
   const auto [quick, slow] = std::ranges::minmax(path, dense, {}, &PathFigures::step_s);
   return quick.step_spread_s > 0 && quick.step_s + 2 * quick.step_spread_s < slow.step_s;
+}
+
+std::string shortcuts(const std::vector<ShortcutTrial>& trials) {
+  std::string html;
+  for (const auto& [prompt, drawings] : trials) {
+    std::string figures;
+    for (const auto& [name, steps, seconds, image, psnr, lpips] : drawings) {
+      std::string caption = fmt::format("{}: {} steps in {}", name, steps, quantity(seconds));
+      if (!std::isinf(psnr)) caption += fmt::format(", {:.1f} dB", psnr);
+      if (lpips > 0) caption += fmt::format(", LPIPS {:.4f}", *lpips);
+      figures += picture(image, escape(caption));
+    }
+    html += card(prompt, figures, "");
+  }
+  return html;
 }
 
 template <typename Value>
@@ -132,11 +152,12 @@ std::string page(const Verification& found) {
   content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{}: {}</title>
 <style>{}</style></head><body>
-{}{}{}{}{}</body></html>
+{}{}{}{}{}{}</body></html>
 )",
                      escape(found.checkpoint), found.passed() ? "passed" : "failed", kStyle,
                      header(found), section("Checks", checks(found.checks)),
                      section("Images", images(found.images)),
+                     section("With --fast", shortcuts(found.shortcuts)),
                      section("Error per layer", layer_plots(found.layers)),
                      section("Size, memory and speed", table(found.paths)));
 }

@@ -12,6 +12,9 @@ static Sum euler_ancestral_step(const Step& step) {
          std::sqrt(step.to * step.to - kept * kept * below * below) * step.noise();
 }
 
-extern const Sampler euler_ancestral{"euler_ancestral", "Euler a", euler_ancestral_step};
+extern const Sampler euler_ancestral{.name = "euler_ancestral",
+                                     .title = "Euler a",
+                                     .step = euler_ancestral_step,
+                                     .adds_noise = true};
 
 }  // namespace linocut::sampler
