@@ -59,11 +59,14 @@ def test_drawing_progress_and_the_gallery(page, tmp_path):
         page.driver.get(server.url)
         page.wait_for("#model", "demo")
         page.find("[name=sampler] option[value=heun]").click()
+        page.find("[name=fast] option[value=true]").click()
         page.fill(width=32, height=48, steps=2, seed=5, shift=2, prompt=prompt + Keys.ENTER)
         page.wait_for("#status", "Done")
         assert page.find("figcaption span").text == prompt and page.driver.title == "linocut"
         assert page.find("figure img").get_property("naturalHeight") == 48
-        assert page.newest_png() == draw("demo", tmp_path / "a.png", "-p", prompt, "--sampler", "heun", "--shift", 2)
+        options = ["-p", prompt, "--sampler", "heun", "--shift", 2, "--fast"]
+        assert page.newest_png() == draw("demo", tmp_path / "a.png", *options)
+        page.find("[name=fast] option[value=false]").click()
 
         page.fill(width=17)
         page.find("button").click()

@@ -101,21 +101,22 @@ TEST(CInterface, TakesSettingsShowsPreviewsAndRunsEachStage) {
   int previews = 0;
   const linocut_observer observer{
       .user = &previews, .preview = [](void* user, const linocut_image* image, int step, int) {
-        EXPECT_EQ(image->width, 4);
+        EXPECT_EQ(image->width, step == 1 ? 2 : 4);
         EXPECT_EQ(step, ++*static_cast<int*>(user));
       }};
   linocut_pipeline* pipeline = nullptr;
   ASSERT_EQ(linocut_open("demo", nullptr, 0, &observer, &pipeline), LINOCUT_OK);
-  const linocut_option settings[] = {{"sampler", "heun"}, {"sigmas", "1,0.7,0.2"}, {"pace", "1"}};
+  const linocut_option settings[] = {
+      {"sampler", "heun"}, {"sigmas", "1,0.7,0.2"}, {"fast", "true"}, {"pace", "1"}};
   linocut_request request{.prompt = "a red circle",
                           .width = 32,
                           .height = 48,
                           .seed = 9,
                           .settings = settings,
-                          .setting_count = 3};
+                          .setting_count = 4};
   linocut_array *text = nullptr, *latent = nullptr, *velocity = nullptr;
   EXPECT_EQ(linocut_sample(pipeline, &request, nullptr, nullptr, &latent), LINOCUT_FAILED);
-  request.setting_count = 2;
+  request.setting_count = 3;
   linocut_image* image = nullptr;
   ASSERT_EQ(linocut_encode(pipeline, &request, &text), LINOCUT_OK);
   ASSERT_EQ(linocut_sample(pipeline, &request, text, nullptr, &latent), LINOCUT_OK);
@@ -132,7 +133,8 @@ TEST(CInterface, TakesSettingsShowsPreviewsAndRunsEachStage) {
                               .height = 48,
                               .seed = 9,
                               .sampler = "heun",
-                              .sigmas = {1, 0.7, 0.2}};
+                              .sigmas = {1, 0.7, 0.2},
+                              .fast = true};
   EXPECT_EQ(std::vector(image->rgb, image->rgb + 3 * 32 * 48), other.generate(same).image.pixels);
   const auto slope = other.velocity(other.sample(same), 0.5, other.encode(same.prompt)).values;
   EXPECT_EQ(std::vector(velocity->values, velocity->values + slope.size()), slope);
