@@ -41,6 +41,8 @@ class OpenModel {
   // All that it has and could use. One that cannot be bound gets a notice.
   void add_readers(Observer& observer);
   const std::vector<BoundComponent>& readers() const { return readers_; }
+  // With the readers that have been added.
+  bool can_edit() const { return nearest_variant().most_references > 0 && readers_.size() == 2; }
   // Throws ModelChanged if a weight file has changed since it was opened.
   void require_unchanged() { watch_.require_unchanged(); }
   // Once bound.

@@ -31,14 +31,18 @@ Request with_fewer_steps(const Model& model, const Job& fast, Request request) {
 
 }  // namespace
 
+Request with_every_step(Request request) {
+  request.fast = false;
+  request.fast_stride.reset();
+  return request;
+}
+
 std::vector<ShortcutTrial> try_shortcut(const PipelineOptions& options,
                                         const std::vector<Request>& requests, Observer& observer) {
   Engine engine(options, quantizer_for({}, observer), observer);
   std::vector<ShortcutTrial> trials;
   for (const Request& request : requests) {
-    Request whole = request;
-    whole.fast = false;
-    whole.fast_stride.reset();
+    const Request whole = with_every_step(request);
     const Job usual = engine.make_job(whole);
     const Job fast = engine.make_job(request);
     const Job fewer = engine.make_job(with_fewer_steps(engine.open_model().model(), fast, whole));

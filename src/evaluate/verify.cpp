@@ -98,8 +98,7 @@ std::vector<Request> make_requests(const OpenModel& checkpoint, const VerifyOpti
     requests.push_back(request);
     ++request.seed;
   }
-  if (options.prompts.empty() && checkpoint.readers().size() == 2 &&
-      checkpoint.nearest_variant().most_references > 0 && request.references.empty() &&
+  if (options.prompts.empty() && checkpoint.can_edit() && request.references.empty() &&
       request.image.empty()) {
     const Grid size{*request.width, *request.height};
     request.prompt = "Make it a watercolour";
@@ -172,10 +171,7 @@ void measure_against(const ModelSource& stored_source, bool has_recipe,
   checkpoint.bind();
   if (has_recipe) checkpoint.add_readers(observer);
   std::vector<Request> requests = make_requests(checkpoint, options);
-  for (Request& request : requests) {
-    request.fast = false;
-    request.fast_stride.reset();
-  }
+  for (Request& request : requests) request = with_every_step(request);
   const PipelineOptions source{.source = *options.against, .device = options.device};
   Recipe all_dense;  // so that a checkpoint is refused as the reference
   for (const BoundLayer* layer : checkpoint.layers()) all_dense[layer->key()] = {};

@@ -60,23 +60,26 @@ std::vector<Reference> Encodings::references_of(Context& context, const Model& m
   return references;
 }
 
+Buffer Encodings::prompt_of(Context& context, const Model& model, const Job& job,
+                            const Prompt& prompt) {
+  const auto kept = prompts_.find(key_of(job, prompt));
+  if (const Array* known = prompt.encoded != nullptr ? prompt.encoded : kept.get())
+    return upload_prompt(context, *known);
+  std::vector<Inset> insets;
+  for (const auto& views : job.references) {
+    insets.push_back(
+        {prompt.pictures[insets.size()], recalled(context, sights_, views->digest, [&] {
+           return model.the<VisionTower>().see(context, views->for_tower);
+         })});
+  }
+  return model.encode(context, prompt.tokens, insets);
+}
+
 std::vector<Buffer> Encodings::prompts_of(Context& context, const Model& model, const Job& job) {
   std::vector<Buffer> encoded;
-  for (const Prompt& prompt : job.prompts) {
-    const auto kept = prompts_.find(key_of(job, prompt));
-    if (const Array* known = prompt.encoded != nullptr ? prompt.encoded : kept.get()) {
-      encoded.push_back(upload_prompt(context, *known));
-      continue;
-    }
-    std::vector<Inset> insets;
-    for (const auto& views : job.references) {
-      insets.push_back(
-          {prompt.pictures[insets.size()], recalled(context, sights_, views->digest, [&] {
-             return model.the<VisionTower>().see(context, views->for_tower);
-           })});
-    }
-    encoded.push_back(model.encode(context, prompt.tokens, insets));
-  }
+  encoded.reserve(job.prompts.size());
+  for (const Prompt& prompt : job.prompts)
+    encoded.push_back(prompt_of(context, model, job, prompt));
   return encoded;
 }
 

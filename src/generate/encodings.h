@@ -13,6 +13,7 @@ class Encodings {
                                                 int strips);
   std::vector<Reference> references_of(Context& context, const Model& model, const Job& job,
                                        int strips);
+  Buffer prompt_of(Context& context, const Model& model, const Job& job, const Prompt& prompt);
   std::vector<Buffer> prompts_of(Context& context, const Model& model, const Job& job);
   // Apart from prompts_of(), so that a rehearsal and its run find the same prompts here.
   void keep(Context& context, const Job& job, std::span<const Buffer> prompts);

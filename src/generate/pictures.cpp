@@ -5,19 +5,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "hash/digest.h"
 #include "image/input.h"
 
 namespace linocut {
 namespace {
 
 std::string name_of(Grid size) { return fmt::format(" {}x{} ", size.width, size.height); }
-
-std::string digest_of(const Image& image) {
-  return name_of(size_of(image)) +
-         to_hex(xxh3_of(std::as_bytes(std::span(image.pixels)),
-                        xxh3_of(std::as_bytes(std::span(image.alpha)), 0)));
-}
 
 // Its middle, with the shape of `size`.
 Image cropped_like(Image image, Grid size) {

@@ -67,20 +67,19 @@ Rendering denoise(Context& context, const Model& model, const Job& job, Encoding
   result.timings.pictures_s = watch.seconds();
 
   std::vector<float> clean;
-  std::vector<float> first;
-  std::optional<LowFrequencies> low;
+  std::optional<CoarseStart> coarse;
   auto start = std::async(context.is_rehearsal() ? std::launch::deferred : std::launch::async, [&] {
     if (context.is_rehearsal()) return std::vector<float>();
     const bool samples = source && !source->deviation.empty();
     const std::vector<float> spread = samples ? noise.draw(layout.size()) : std::vector<float>();
-    first = noise.draw(layout.size());
+    std::vector<float> first = noise.draw(layout.size());
     if (source) {
       clean = start_from(*source, spread, levels[0], first);
     } else if (first_share != 1) {
       for (float& value : first) value *= first_share;
     }
-    return coarse_steps > 0 ? low.emplace(first_layout.grid, layout.grid).of(first)
-                            : std::move(first);
+    if (coarse_steps == 0) return first;
+    return coarse.emplace(first_layout.grid, layout.grid, std::move(first)).noise();
   });
   const std::vector<Buffer> encoded = cache.prompts_of(context, model, job);
   // Before the wait, so that the host's part of it hides behind the encoder.
@@ -117,9 +116,9 @@ Rendering denoise(Context& context, const Model& model, const Job& job, Encoding
   };
   if (coarse_steps > 0) {
     std::vector<float> latent = carry(first_layout, 0, coarse_steps);
-    if (double& sigma = levels[coarse_steps]; low) {
-      latent = low->enlarged(latent, sigma, first, sigma / first_share);
-      sigma = low->raised(sigma);
+    if (double& sigma = levels[coarse_steps]; coarse) {
+      latent = coarse->enlarged(latent, sigma, sigma / first_share);
+      sigma = coarse->raised(sigma);
     }
     patches = upload_patches(context, layout, latent);
   }
@@ -183,10 +182,8 @@ Vectors predict_along(Context& context, const Model& model, const Job& job,
   const int steps = levels.size() - 1;
   Encodings fresh;
   const std::vector<Reference> references = fresh.references_of(context, model, job, 1);
-  Job positive = job;
-  positive.prompts.resize(1);
-  const std::vector<Buffer> encoded = fresh.prompts_of(context, model, positive);
-  const Predictor predictor(context, model, {encoded, layout.patches(), levels, references});
+  const Buffer encoded = fresh.prompt_of(context, model, job, job.prompts[0]);
+  const Predictor predictor(context, model, {{&encoded, 1}, layout.patches(), levels, references});
   const std::vector<float> noise = context.is_rehearsal()
                                        ? std::vector<float>()
                                        : noise_of(context, model, job.request).draw(layout.size());

@@ -122,13 +122,16 @@ Grid size_of(const Input& input) {
   return Orientation(header.exif).size_of(header.image);
 }
 
+std::string digest_of(const Image& image) {
+  return fmt::format(" {}x{} {}", image.width, image.height,
+                     to_hex(xxh3_of(std::as_bytes(std::span(image.pixels)),
+                                    xxh3_of(std::as_bytes(std::span(image.alpha)), 0))));
+}
+
 std::string digest_of(const Input& input) {
   if (input.empty()) return "";
   if (!input.pixels) return xxh3_of(*held(input).bytes);
-  const Image& image = *input.pixels;
-  return to_hex(xxh3_of(std::as_bytes(std::span(image.pixels)),
-                        xxh3_of(std::as_bytes(std::span(image.alpha)), image.width))) +
-         xxh3_of(image.parameters);
+  return digest_of(*input.pixels) + xxh3_of(input.pixels->parameters);
 }
 
 static Image without_idle_alpha(Image image) {

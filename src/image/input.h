@@ -8,6 +8,8 @@ namespace linocut {
 // Upright, from its header alone.
 Grid size_of(const Input& input);
 
+// Of its size and pixels.
+std::string digest_of(const Image& image);
 // Equal for equal files, or for equal pixels.
 std::string digest_of(const Input& input);
 

@@ -103,9 +103,7 @@ std::map<const Layer*, Activations> collect_activations(const OpenModel& model,
         denoise(context, model.model(), job, empty, 1,
                 run.brief_weight_bytes ? kBriefSteps : INT_MAX);
       } else {
-        Job positive = job;
-        positive.prompts.resize(1);
-        empty.prompts_of(context, model.model(), positive);
+        empty.prompt_of(context, model.model(), job, job.prompts[0]);
       }
     });
   }

@@ -36,7 +36,7 @@ CalibrationRun plan_calibration(OpenModel& model, const CalibrationOptions& opti
                   .cfg = options.cfg.value_or(brief ? 1 : usual.cfg)};
   CalibrationRun run{.fitting = prompts.size() - ceil_div(prompts.size(), 4),
                      .brief_weight_bytes = brief_weight_bytes};
-  const bool can_edit = options.edits && usual.most_references > 0 && model.readers().size() == 2;
+  const bool can_edit = options.edits && model.can_edit();
   // Nobody sees these pictures, so only what the user chose deserves a note.
   Observer silent;
   for (const std::string& prompt : prompts) {

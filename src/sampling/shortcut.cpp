@@ -83,28 +83,25 @@ int steps_to_draw_coarsely(std::span<const double> levels) {
                                [](double level) { return level > kLeastCoarseLevel; });
 }
 
-LowFrequencies::LowFrequencies(Grid coarse, Grid fine)
+CoarseStart::CoarseStart(Grid coarse, Grid fine, Floats fine_noise)
     : coarse_(coarse),
       fine_(fine),
       down_(narrowing(coarse.height, fine.height)),
-      across_(narrowing(coarse.width, fine.width)) {}
-
-Floats LowFrequencies::of(std::span<const float> fine) const {
-  return between(down_, fine, transposed(across_, coarse_.width), fine_, coarse_);
-}
+      across_(narrowing(coarse.width, fine.width)),
+      fine_noise_(std::move(fine_noise)),
+      coarse_noise_(between(down_, fine_noise_, transposed(across_, coarse.width), fine, coarse)) {}
 
 // It makes the shares of signal and noise add up to 1 again.
-double LowFrequencies::gain(double sigma) const {
+double CoarseStart::gain(double sigma) const {
   return 1 / (sigma + (1 - sigma) * std::sqrt(1.0 * coarse_.cells() / fine_.cells()));
 }
 
-Floats LowFrequencies::enlarged(std::span<const float> coarse, double sigma,
-                                std::span<const float> noise, double share) const {
-  Floats change = of(noise);
+Floats CoarseStart::enlarged(std::span<const float> coarse, double sigma, double share) const {
+  Floats change = coarse_noise_;
   for (size_t i = 0; i < change.size(); ++i) change[i] = coarse[i] - share * change[i];
   Floats fine = between(transposed(down_, coarse_.height), change, across_, coarse_, fine_);
   const double factor = gain(sigma);
-  for (size_t i = 0; i < fine.size(); ++i) fine[i] = factor * (fine[i] + share * noise[i]);
+  for (size_t i = 0; i < fine.size(); ++i) fine[i] = factor * (fine[i] + share * fine_noise_[i]);
   return fine;
 }
 

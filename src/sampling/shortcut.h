@@ -23,17 +23,16 @@ struct Shortcut {
 int steps_to_draw_coarsely(std::span<const double> levels);
 
 // Between a latent and a smaller one that has its lowest frequencies, by the orthonormal DCT.
-class LowFrequencies {
+class CoarseStart {
  public:
-  LowFrequencies(Grid coarse, Grid fine);
+  CoarseStart(Grid coarse, Grid fine, std::vector<float> fine_noise);
 
   // White noise stays white, with the same spread.
-  std::vector<float> of(std::span<const float> fine) const;
+  const std::vector<float>& noise() const { return coarse_noise_; }
 
-  // The fine latent that goes on from a coarse one at `sigma`, with `share` times the other
-  // frequencies of `noise`. That thins the signal out, so it is at a higher level: `raised`.
-  std::vector<float> enlarged(std::span<const float> coarse, double sigma,
-                              std::span<const float> noise, double share) const;
+  // The fine latent that goes on from a coarse one at `sigma`, with `share` times the noise's other
+  // frequencies. That thins the signal out, so it is at a higher level: `raised`.
+  std::vector<float> enlarged(std::span<const float> coarse, double sigma, double share) const;
   double raised(double sigma) const { return sigma * gain(sigma); }
 
  private:
@@ -42,6 +41,7 @@ class LowFrequencies {
   Grid coarse_, fine_;
   // Each has a row for each coarse place along its axis, and a column for each fine one.
   std::vector<float> down_, across_;
+  std::vector<float> fine_noise_, coarse_noise_;
 };
 
 }  // namespace linocut
